@@ -1,4 +1,7 @@
-"""Previews, runs and destroys graphs. The names here are public; the modules below are not."""
+"""Previews, runs and destroys graphs.
+
+The names exported here are public. The submodules are not.
+"""
 
 import lazy_loader
 

@@ -1,8 +1,12 @@
-"""The Python API. Each command that reads or changes state is one call of it."""
+"""The Python API, with one method of `Engine` for each command that reads or changes state.
+
+A run opens a `Session`, has the `Planner` make a plan, gets the plan approved, and hands it to the
+`Applier`. `_run` has those steps.
+"""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
@@ -61,152 +65,10 @@ from stackwire_engine.run.rollback import AutoRollback, roll_back
 from stackwire_engine.run.rotation import refusals_of_edits, with_deployed_vars
 from stackwire_engine.run.state_edits import forget_stacks, plan_forget, unlock
 from stackwire_engine.session.location import StateLocation, open_backend
+from stackwire_engine.session.maintenance import secrets_in_state, state_maintenance
 from stackwire_engine.session.resolver import Resolver
-from stackwire_engine.session.session import Access, Session, open_session, secrets_in_state
+from stackwire_engine.session.session import Access, Session, open_session
 from stackwire_engine.system import Cancellation
-
-# MERGED stackwire_engine.run.commands: The commands that plan or change a whole environment, each from its plan to its outcome.
-
-
-def _preview(session: Session, options: Options) -> Outcome:
-    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
-    plan, outcome = _plan_run(session, resolver, options, diffs=True)
-    if plan.collisions:
-        raise Refused(refusal_text(plan.collisions), plan=outcome)
-    objections = (refusal_text(plan.refusals),) if plan.refusals else ()
-    for objection in objections:
-        session.notify(f"A run would be refused: {objection}")
-    outcome = plan.with_unchecked(session, outcome)
-    return replace(outcome, digest=plan_digest(session, resolver, plan), objections=objections)
-
-
-def _run(session: Session, options: Options, confirm: Confirm | None, command: str) -> Outcome:
-    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
-    diffs = confirm is not None or options.plan is not None
-    plan, planned = _plan_run(session, resolver, options, diffs=diffs)
-    refusals = [*plan.collisions, *plan.refusals]
-    if options.rotate and options.only:
-        refusals += refusals_of_edits(session, options)
-    if options.atomic:
-        failed = ((each, step) for each, step in plan.steps.items() if not step.ok)
-        refusals += (Refusal(each, f"{step.instance}: {step.reason}") for each, step in failed)
-
-    notekeeper = MetadataWriter(session)
-    if not approve_plan(session, planned, refusals, confirm, "run-graph" if options.rotate else ""):
-        if planned.ok and not options.only:
-            notekeeper.note_rollback(None)
-        notekeeper.after_run(as_done(plan.steps))
-        PausedWorkloads(session, resolver).recover()
-        return plan.with_unchecked(session, session.outcome(as_done(plan.steps)))
-
-    rotated = rotated_ids(session, options)
-    notekeeper.note_rotation(begun=rotated & _succeeded_ids(plan.steps))
-    chronicle = RevisionStore(session)
-    settlements = AdoptionFlags(session, options.adopt)
-    adopters = sorted({*settlements.adopting, *settlements.ids})
-    net = AutoRollback(session, chronicle, plan, adopters) if options.atomic else None
-    with chronicle.revision(
-        lambda: chronicle.intended(plan.dag),
-        plan.steps,
-        plan.dag if options.only else plan.steps,
-        command=command,
-        vars=graph_metadata_of(session.graph).outside_vars,
-        adopters=adopters,
-    ) as steps:
-        if not options.only:
-            notekeeper.note_rollback(None)
-        notekeeper.before_run()
-        notekeeper.note_retained(plan.retained(), plan.lost_keys())
-        steps |= with_export_changes(Applier(session, resolver, plan).apply(), plan.exports)
-        notekeeper.note_rotation(finished=rotated & _succeeded_ids(steps))
-        notekeeper.after_run(steps)
-    outcome = session.unless_interrupted(
-        replace(plan.outcome(session, steps), revision=chronicle.number)
-    )
-    return net.catch(outcome) if net and not outcome.ok else plan.with_unchecked(session, outcome)
-
-
-def _succeeded_ids(steps: Mapping[str, Step]) -> set[str]:
-    return {instance_id for instance_id, step in steps.items() if step.ok}
-
-
-def _destroy(session: Session, options: Options, confirm: Confirm | None) -> Outcome:
-    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
-    selection = select_for_destroy(session, options)
-    for instance_id in selection.going:
-        try:
-            resolver.credentials(instance_id, None)
-        except Refused:
-            raise  # The cluster has become another.
-        except StackwireError:
-            pass  # A cluster that is only out of reach fails its own instances, later.
-    plan = Planner(session, resolver, options).plan(selection)
-    planned = session.unless_interrupted(plan.outcome(session, plan.steps))
-    if not session.store.stamps:
-        _require_nothing_deployed(session, resolver)
-    notekeeper = MetadataWriter(session)
-    chronicle = RevisionStore(session)
-    steps = as_done(plan.steps)
-    if approve_plan(session, planned, plan.refusals, confirm):
-        with chronicle.removal("destroy", plan.steps) as done:
-            notekeeper.note_retained(plan.retained(), plan.lost_keys())
-            done |= Applier(session, resolver, plan).apply()
-        steps |= done
-    notekeeper.after_removal()
-    return replace(plan.outcome(session, steps), revision=chronicle.number)
-
-
-def _require_nothing_deployed(session: Session, resolver: Resolver) -> None:
-    """Say that the environment has no state, and raise if objects bear its mark even so."""
-    location = session.location
-    graph = session.graph
-    news = f"there is no state of the environment '{graph.environment}' of '{graph.name}'"
-    forecast = Forecast(session, resolver, Options(), dag_of(()), diffs=False)
-    if location.sandbox_key or not location.sandbox_id:  # A sandbox that is down holds nothing.
-        session.for_each(session.dag, forecast.foresee)
-    if forecast.orphans:
-        raise Refused(
-            f"{news}, but these objects bear its mark: {', '.join(sorted(forecast.orphans))}",
-            "Destroy it from the checkout or the backend that has its state. "
-            "If that is lost, first run the graph with `--adopt '*'`.",
-        )
-    session.notify(f"Nothing to destroy: {news}. Check the name, and the graph's `backend`.")
-
-
-def _forget(session: Session, names: Collection[str], confirm: Confirm | None) -> Outcome:
-    notekeeper = MetadataWriter(session)
-    chronicle = RevisionStore(session)
-    planned = plan_forget(session, names)
-    if confirm and not confirm(session.outcome(planned)):
-        raise Refused("not confirmed; nothing was changed")
-    with chronicle.removal("forget", planned) as done:
-        claims = session.store.claims().items()
-        notekeeper.note_retained(key for key, (holder, _) in claims if holder in planned)
-        forget_stacks(session, planned)
-        done |= as_done(planned)
-    notekeeper.after_removal()
-    return replace(session.outcome(done), revision=chronicle.number)
-
-
-def _plan_run(
-    session: Session, resolver: Resolver, options: Options, *, diffs: bool
-) -> tuple[Plan, Outcome]:
-    if options.plan is not None:
-        validate_digest(options.plan)
-    if news := unfinished_rollback_notice(session):
-        session.notify(news)
-    plan = Planner(session, resolver, options).plan(select_for_run(session, options), diffs=diffs)
-    outcome = session.unless_interrupted(plan.outcome(session, plan.steps))
-    unchanged = [each for each, step in plan.steps.items() if step.ok and step.action == "none"]
-    if news := rollback_notice(session, unchanged):
-        session.notify(news)
-    if options.plan is not None:
-        require_same_plan(options.plan, plan_digest(session, resolver, plan))
-    return plan, outcome
-
-
-# MERGED stackwire_engine.engine: The Python API. Each command that reads or changes state is one call of it.
-
 
 _DEFAULT_OPTIONS = Options()
 _DEFAULT_ROLLBACK_OPTIONS = RollbackOptions()
@@ -215,15 +77,17 @@ _DEFAULT_ROLLBACK_OPTIONS = RollbackOptions()
 class Engine:
     """Previews, runs and destroys one environment of a graph, one call at a time.
 
-    engine = Engine(stackwire.load("deploy", "prod"), on_event=print)
-    if engine.run().ok:
-        print(engine.outputs()["site"].urls)
+        engine = Engine(stackwire.load("deploy", "prod"), on_event=print)
+        if engine.run().ok:
+            print(engine.outputs()["site"].urls)
 
-    An instance that fails shows in the outcome. A command that cannot begin raises `Invalid` or
-    `Refused`, and one that is cancelled raises `Interrupted`. `on_event` is called from several
-    threads, but never twice at once. `lock_timeout` is how many seconds a command waits while
-    another holds the environment. Set `is_interactive` if `confirm` shows the plan's `data_loss` to
-    a person: a yes then accepts that loss, as `allow_data_loss` would.
+    A failed instance is reported in the returned `Outcome`. A command that cannot start raises
+    `Invalid` or `Refused`, and a cancelled command raises `Interrupted`.
+
+    `on_event` is called from several threads, but never concurrently. `lock_timeout` is how many
+    seconds to wait for another command to release the environment's lock. Set `is_interactive` if
+    `confirm` shows the plan's `data_loss` to a person: confirming then accepts that loss, as
+    `allow_data_loss` would.
     """
 
     def __init__(
@@ -236,7 +100,7 @@ class Engine:
         is_interactive: bool = False,
     ) -> None:
         if parallel is not None and parallel < 1:
-            raise Invalid(f"parallel is {parallel}", "Give 1 or more.")
+            raise Invalid(f"`parallel` must be at least 1, but is {parallel}", "Pass 1 or more.")
         self.graph = graph
         self._parallel = parallel or min(16, max(4, os.cpu_count() or 1))
         self._on_event = on_event
@@ -255,7 +119,7 @@ class Engine:
     def run(
         self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None
     ) -> Outcome:
-        """Bring the world to the graph. `confirm` is asked only if there is something to do."""
+        """Deploy the graph. `confirm` is called with the plan, unless there is nothing to do."""
         name = "rotate" if options.rotate else "run-graph"
 
         def command(session: Session) -> Outcome:
@@ -265,7 +129,7 @@ class Engine:
             with with_deployed_vars(session, options) as deployed:
                 return _run(deployed, options, confirm, name)
 
-        return self._change(name, command, start_sandbox=True)
+        return self._run_change(name, command, start_sandbox=True)
 
     def rollback(
         self,
@@ -273,8 +137,8 @@ class Engine:
         *,
         confirm: Confirm | None = None,
     ) -> Outcome:
-        """Bring the world to an earlier revision. The graph's files are left alone."""
-        return self._change(
+        """Deploy an earlier revision again. The graph's files are not changed."""
+        return self._run_change(
             "rollback", lambda session: roll_back(session, options, confirm), start_sandbox=True
         )
 
@@ -288,7 +152,10 @@ class Engine:
         assume_absent: Collection[str] = (),
         confirm: Confirm | None = None,
     ) -> Outcome:
-        """Tear down all that is deployed, instances that left the file included, readers first."""
+        """Destroy the deployed instances, dependents first.
+
+        This includes instances that were removed from the graph file.
+        """
 
         options = Options(
             only=only,
@@ -297,25 +164,26 @@ class Engine:
             allow_data_loss=allow_data_loss,
             assume_absent=assume_absent,
         )
-        return self._change("destroy", lambda session: _destroy(session, options, confirm))
+        return self._run_change("destroy", lambda session: _destroy(session, options, confirm))
 
     def backups(self, instance: str, *, of_all_sets: bool = False) -> list[Backup]:
-        """Return the backups of some data, newest first. `instance` is the data, or its backup.
+        """Return the backups of an instance's data, newest first.
 
-        With `of_all_sets`, add the backups of the same kind that others keep in the same bucket.
+        `instance` names either the instance that holds the data, or its backup instance. With
+        `of_all_sets`, include other instances' backups of the same kind in the same bucket.
         """
         with self._session("look") as session:
             return BackupCommands(session, instance).listed(of_all_sets=of_all_sets)
 
     def backup(self, instance: str) -> Outcome:
-        """Take a backup now."""
-        return self._change(
+        """Back up the instance's data now."""
+        return self._run_change(
             "backup", lambda session: session.outcome(BackupCommands(session, instance).take())
         )
 
     def verify(self, instance: str, backup: str | None = None) -> Outcome:
-        """Load a backup, by default the newest, into a scratch copy, and remove the copy."""
-        return self._change(
+        """Test a backup, by default the newest, by restoring it into a temporary copy."""
+        return self._run_change(
             "verify",
             lambda session: session.outcome(BackupCommands(session, instance).verify(backup)),
         )
@@ -328,23 +196,23 @@ class Engine:
         confirm: Confirm | None = None,
         allow_data_loss: Collection[str] = (),
     ) -> Outcome:
-        """Replace some data with a backup's, by default the newest.
+        """Replace an instance's data with a backup, by default the newest.
 
-        A backup is taken first, unless `allow_data_loss` names the instance.
+        The current data is backed up first, unless `allow_data_loss` names the instance.
         """
 
         def command(session: Session) -> Outcome:
             backups = BackupCommands(session, instance)
             return session.outcome(backups.restore(backup, allow_data_loss, confirm))
 
-        return self._change("restore", command)
+        return self._run_change("restore", command)
 
     def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
-        """Drop these from the state, and leave their objects where they are."""
-        return self._change("forget", lambda session: _forget(session, instances, confirm))
+        """Remove these instances from the state without deleting their objects."""
+        return self._run_change("forget", lambda session: _forget(session, instances, confirm))
 
     def drift(self, only: Collection[str] = ()) -> Outcome:
-        """Return what changed behind Stackwire's back.
+        """Return how the live objects differ from what was deployed.
 
         An instance that has drifted has the action `update`.
         """
@@ -352,21 +220,21 @@ class Engine:
             return session.unless_interrupted(session.outcome(find_drift(session, only)))
 
     def cancel(self) -> None:
-        """Stop the running call cleanly, or kill it if asked a second time. Any thread may ask."""
+        """Stop the running command cleanly. A second call kills it. Any thread may call this."""
         self._cancellation.request()
 
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
-            if news := unfinished_rollback_notice(session) or rollback_notice(session):
-                session.notify(news)
-            if news := pause_notice(session):
-                session.notify(news)
+            if notice := unfinished_rollback_notice(session) or rollback_notice(session):
+                session.notify(notice)
+            if notice := pause_notice(session):
+                session.notify(notice)
             return with_live_fields(session, statuses(session))
 
     def outputs(self, *, show_secrets: bool = False) -> dict[str, Outputs]:
         """Return the outputs of every deployed instance.
 
-        Their secrets can be revealed only if asked for.
+        Secrets in the outputs can be revealed only if `show_secrets` is set.
         """
         with self._session("read") as session:
             return deployed_outputs(session, show_secrets=show_secrets)
@@ -381,9 +249,9 @@ class Engine:
         target: str | None = None,
         tty: bool = False,
     ) -> Iterator[Launch]:
-        """Return what to start for a command, or a shell, in an instance's terminal.
+        """Yield the process to start to run a command, or a shell, in an instance's terminal.
 
-        It works within the context.
+        The process's credential files exist only until the context ends.
         """
         with self._session("read") as session:
             terminal = find_terminal(session, instance, name)
@@ -393,13 +261,13 @@ class Engine:
                 yield launch
 
     def terminal_targets(self, instance: str, *, name: str | None = None) -> list[str]:
-        """Return where the terminal can be opened: for a workload, its running pods."""
+        """Return the places where the terminal can open, such as a workload's running pods."""
         with self._session("read") as session:
             return targets_of(session, find_terminal(session, instance, name))
 
     @contextmanager
     def logs(self, instance: str, *, follow: bool = False) -> Iterator[Launch]:
-        """Return what to start for the logs of what an instance deployed."""
+        """Yield the process to start to print the logs of an instance's workload."""
         with (
             self._session("read") as session,
             prepared_launch(session, *logs_command(session, instance, follow)) as launch,
@@ -407,23 +275,25 @@ class Engine:
             yield launch
 
     def history(self) -> list[PastRun]:
-        """Return the runs made from this folder, newest first."""
+        """Return the runs that were started from this checkout, newest first."""
         return list(past_runs(StateLocation(self.graph).runs))
 
     def revisions(self) -> list[Revision]:
-        """Return the revisions that the backend keeps, newest first. That needs no key."""
+        """Return the revisions stored in the backend, newest first. No encryption key is needed."""
         with self._session("read") as session:
-            return [public_revision(each) for each in reversed(RevisionStore(session).revisions)]
+            return [
+                public_revision(revision) for revision in reversed(RevisionStore(session).revisions)
+            ]
 
     def compare(self, old: int | None, new: int) -> list[ObjectChange]:
-        """Return how two revisions differ, by instance. Without `old`, it is the one before."""
+        """Return how two revisions differ, by instance. `old` defaults to the one before `new`."""
         with self._session("read") as session:
             return list(compare_revisions(session, old, new))
 
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
-        """Break the environment's locks.
+        """Forcibly release the environment's locks.
 
-        Returns who held them, which is also what `confirm` is shown.
+        Returns a description of each lock's holder. `confirm` is called with the same list first.
         """
         with open_backend(
             find_location(self.graph, self._emit), self._emit, runs_programs=False
@@ -431,27 +301,33 @@ class Engine:
             return unlock(backend, self.graph.environment, confirm)
 
     def relocate(self) -> Path | None:
-        """Make this copy of a folder of state the one that counts.
+        """Mark a copied local state folder as the authoritative one.
 
-        Return the folder that it was copied from, or None if it is no copy.
+        Returns the folder that the state was copied from, or None if the state is not a copy.
         """
         with self._session("read") as session:
-            home = find_location(self.graph, self._emit).state_home
-            return home.relocate(session.store.state_id) if home and session.store.records else None
+            marker = find_location(self.graph, self._emit).location_marker
+            return (
+                marker.relocate(session.store.state_id)
+                if marker and session.store.records
+                else None
+            )
 
     def passphrase(self) -> str:
-        """Return the passphrase with which stock `pulumi` opens the environment's stacks."""
+        """Return the passphrase that the plain `pulumi` CLI needs to open the stacks."""
         with self._session("read") as session:
             if not session.store.records:
                 raise StackwireError(
-                    "nothing is deployed, so there is no passphrase yet", "Run the graph first."
+                    "this environment has no state passphrase yet, because nothing is deployed",
+                    "Run the graph first.",
                 )
             return session.key.passphrase
 
     def reencrypt(self) -> list[str]:
-        """Give the state a new passphrase if a former recipient knows it, as a run would.
+        """Re-encrypt the state with a new passphrase, if a removed recipient knows the old one.
 
-        Return a line for each secret in the state, all of which that recipient could read.
+        Returns one line for each secret in the state, since that recipient could have read them
+        all.
         """
         with self._session("read") as session:
             if not session.store.records:
@@ -459,16 +335,15 @@ class Engine:
         with self._session("write") as session:
             return secrets_in_state(session)
 
-    def _session(
-        self, access: Access, *, start_sandbox: bool = False
-    ) -> AbstractContextManager[Session]:
+    @contextmanager
+    def _session(self, access: Access, *, start_sandbox: bool = False) -> Iterator[Session]:
         if access != "read":
             self._cancellation = Cancellation()
         emit = self._emit if access == "read" else self._emit_or_stop
         location = find_location(self.graph, emit, start_sandbox=start_sandbox)
         if location.sandbox_id and not location.sandbox_key:
-            access = "read"  # The sandbox is down, and so holds nothing.
-        return open_session(
+            access = "read"  # The sandbox is not running, so it has nothing to change.
+        opening = open_session(
             location,
             access,
             emit,
@@ -476,8 +351,10 @@ class Engine:
             self._parallel,
             lock_timeout=self._lock_timeout,
         )
+        with opening as session, state_maintenance(session) if access == "write" else nullcontext():
+            yield session
 
-    def _change(
+    def _run_change(
         self,
         name: str,
         command: Callable[[Session], Outcome],
@@ -501,16 +378,16 @@ class Engine:
             finally:
                 self._recorder = None
             recorder.finish("ok" if outcome.ok else "failed", outcome)
-            # A pattern's environments come and go by the hundred.
+            # Environments that match a pattern, such as `pr-*`, are many and short-lived.
             if graph_metadata_of(self.graph).pattern and outcome.ok and not session.store.stamps:
-                StateLocation(self.graph).remove_traces()
+                StateLocation(self.graph).remove_local_files()
             return outcome
 
     def _emit_or_stop(self, event: Event) -> None:
-        """Pass an event on, or stop if the command is cancelled.
+        """Emit an event, or raise `Interrupted` if the command was cancelled while preparing.
 
-        While a command waits for the sandbox or a tool, no scheduler runs that would notice a
-        cancellation.
+        While a command waits for the sandbox or a tool, no scheduler is running that would notice
+        the cancellation.
         """
         if isinstance(event, Preparing) and self._cancellation.stop.is_set():
             raise Interrupted(Outcome(self.graph.name, self.graph.environment, {}))
@@ -519,15 +396,166 @@ class Engine:
     def _emit(self, event: Event) -> None:
         with self._event_lock:
             if self._recorder:
-                self._recorder.hear(event)
+                self._recorder.record(event)
             if self._on_event:
                 self._on_event(event)
 
 
 def find_location(graph: Graph, emit: Listener, *, start_sandbox: bool = False) -> StateLocation:
-    """Return where the environment's state lies. In the sandbox, its graph is pointed at that."""
+    """Return where the environment's state is stored.
+
+    For the sandbox environment, the location also redirects the graph to the sandbox.
+    """
     if graph.environment != SANDBOX_ENVIRONMENT:
         return StateLocation(graph)
     from stackwire_sandbox.environment import in_sandbox  # Slow to import.
 
     return in_sandbox(graph, emit, start=start_sandbox)
+
+
+def _run(session: Session, options: Options, confirm: Confirm | None, command: str) -> Outcome:
+    """Plan a run, get the plan approved, and apply it as a new revision."""
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    diffs = confirm is not None or options.plan is not None
+    plan, planned = _plan_run(session, resolver, options, diffs=diffs)
+    refusals = [*plan.collisions, *plan.refusals]
+    if options.rotate and options.only:
+        refusals += refusals_of_edits(session, options)
+    if options.atomic:
+        failed = ((instance_id, step) for instance_id, step in plan.steps.items() if not step.ok)
+        refusals += (
+            Refusal(instance_id, f"{step.instance}: {step.reason}") for instance_id, step in failed
+        )
+
+    metadata_writer = MetadataWriter(session)
+    if not approve_plan(session, planned, refusals, confirm, "run-graph" if options.rotate else ""):
+        if planned.ok and not options.only:
+            metadata_writer.record_rollback(None)
+        metadata_writer.after_run(as_done(plan.steps))
+        PausedWorkloads(session, resolver).recover()
+        return plan.with_unchecked(session, session.outcome(as_done(plan.steps)))
+
+    rotated = rotated_ids(session, options)
+    metadata_writer.record_rotation(begun=rotated & _succeeded_ids(plan.steps))
+    revision_store = RevisionStore(session)
+    adoption = AdoptionFlags(session, options.adopt)
+    adopters = sorted({*adoption.adopting, *adoption.ids})
+    auto_rollback = (
+        AutoRollback(session, revision_store, plan, adopters) if options.atomic else None
+    )
+    with revision_store.revision(
+        lambda: revision_store.intended(plan.dag),
+        plan.steps,
+        plan.dag if options.only else plan.steps,
+        command=command,
+        vars=graph_metadata_of(session.graph).outside_vars,
+        adopters=adopters,
+    ) as steps:
+        if not options.only:
+            metadata_writer.record_rollback(None)
+        metadata_writer.before_run()
+        metadata_writer.record_retained(plan.retained(), plan.lost_keys())
+        steps |= with_export_changes(Applier(session, resolver, plan).apply(), plan.exports)
+        metadata_writer.record_rotation(finished=rotated & _succeeded_ids(steps))
+        metadata_writer.after_run(steps)
+    outcome = session.unless_interrupted(
+        replace(plan.outcome(session, steps), revision=revision_store.number)
+    )
+    if auto_rollback and not outcome.ok:
+        return auto_rollback.roll_back(outcome)
+    return plan.with_unchecked(session, outcome)
+
+
+def _preview(session: Session, options: Options) -> Outcome:
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    plan, outcome = _plan_run(session, resolver, options, diffs=True)
+    if plan.collisions:
+        raise Refused(refusal_text(plan.collisions), plan=outcome)
+    objections = (refusal_text(plan.refusals),) if plan.refusals else ()
+    for objection in objections:
+        session.notify(f"A run would be refused: {objection}")
+    outcome = plan.with_unchecked(session, outcome)
+    return replace(outcome, digest=plan_digest(session, resolver, plan), objections=objections)
+
+
+def _plan_run(
+    session: Session, resolver: Resolver, options: Options, *, diffs: bool
+) -> tuple[Plan, Outcome]:
+    if options.plan is not None:
+        validate_digest(options.plan)
+    if notice := unfinished_rollback_notice(session):
+        session.notify(notice)
+    plan = Planner(session, resolver, options).plan(select_for_run(session, options), diffs=diffs)
+    outcome = session.unless_interrupted(plan.outcome(session, plan.steps))
+    unchanged = [
+        instance_id for instance_id, step in plan.steps.items() if step.ok and step.action == "none"
+    ]
+    if notice := rollback_notice(session, unchanged):
+        session.notify(notice)
+    if options.plan is not None:
+        require_same_plan(options.plan, plan_digest(session, resolver, plan))
+    return plan, outcome
+
+
+def _succeeded_ids(steps: Mapping[str, Step]) -> set[str]:
+    return {instance_id for instance_id, step in steps.items() if step.ok}
+
+
+def _destroy(session: Session, options: Options, confirm: Confirm | None) -> Outcome:
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    selection = select_for_destroy(session, options)
+    for instance_id in selection.to_destroy:
+        try:
+            resolver.credentials(instance_id, None)
+        except Refused:
+            raise  # The cluster is not the one that was deployed to.
+        except StackwireError:
+            pass  # An unreachable cluster fails only its own instances, later.
+    plan = Planner(session, resolver, options).plan(selection)
+    planned = session.unless_interrupted(plan.outcome(session, plan.steps))
+    if not session.store.stamps:
+        _require_nothing_deployed(session, resolver)
+    metadata_writer = MetadataWriter(session)
+    revision_store = RevisionStore(session)
+    steps = as_done(plan.steps)
+    if approve_plan(session, planned, plan.refusals, confirm):
+        with revision_store.removal("destroy", plan.steps) as done:
+            metadata_writer.record_retained(plan.retained(), plan.lost_keys())
+            done |= Applier(session, resolver, plan).apply()
+        steps |= done
+    metadata_writer.after_removal()
+    return replace(plan.outcome(session, steps), revision=revision_store.number)
+
+
+def _require_nothing_deployed(session: Session, resolver: Resolver) -> None:
+    """Report that the environment has no state. Raise if live objects have its ownership marker."""
+    location = session.location
+    graph = session.graph
+    notice = f"there is no state of the environment '{graph.environment}' of '{graph.name}'"
+    forecast = Forecast(session, resolver, Options(), dag_of(()), diffs=False)
+    # A sandbox that is not running has no objects.
+    if location.sandbox_key or not location.sandbox_id:
+        session.for_each(session.dag, forecast.plan_instance)
+    if forecast.orphans:
+        raise Refused(
+            f"{notice}, but these objects have its ownership marker: "
+            f"{', '.join(sorted(forecast.orphans))}",
+            "Destroy the environment from the checkout or the backend that has its state. If the "
+            "state is lost, first run the graph with `--adopt '*'`.",
+        )
+    session.notify(f"Nothing to destroy: {notice}. Check the name, and the graph's `backend`.")
+
+
+def _forget(session: Session, names: Collection[str], confirm: Confirm | None) -> Outcome:
+    metadata_writer = MetadataWriter(session)
+    revision_store = RevisionStore(session)
+    planned = plan_forget(session, names)
+    if confirm and not confirm(session.outcome(planned)):
+        raise Refused("the command was not confirmed, so nothing was changed")
+    with revision_store.removal("forget", planned) as done:
+        claims = session.store.claims().items()
+        metadata_writer.record_retained(key for key, (holder, _) in claims if holder in planned)
+        forget_stacks(session, planned)
+        done |= as_done(planned)
+    metadata_writer.after_removal()
+    return replace(session.outcome(done), revision=revision_store.number)

@@ -1,4 +1,4 @@
-"""stackwire_engine.system"""
+"""Operating system helpers: per-user folders, file locks, processes, cancellation and sockets."""
 
 import fcntl
 import getpass
@@ -15,13 +15,15 @@ from threading import Event, Thread
 import psutil
 from pydantic import BaseModel
 
-# MERGED stackwire_engine.system: The machine that Stackwire runs on: processes, folders, locks and signals.
+Connect = Callable[[socket.socket], socket.socket]
+"""Takes a client's socket, and returns the socket to relay the client's bytes to."""
 
 
 class Cancellation:
-    """The first request starts nothing new and asks running instances to stop.
+    """Signals that a command must stop.
 
-    The second kills them.
+    After the first request, nothing new starts and running instances are asked to stop. The second
+    request kills them.
     """
 
     def __init__(self) -> None:
@@ -34,7 +36,7 @@ class Cancellation:
 
 @contextmanager
 def file_lock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Wait for a lock on the path. The kernel releases it however the holder ends."""
+    """Wait for an exclusive lock on a file. The kernel releases it even if the process dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("a") as file:
         try:
@@ -43,15 +45,6 @@ def file_lock(path: Path, on_wait: Callable[[], None] = lambda: None) -> Iterato
             on_wait()
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
-
-
-# MERGED stackwire_engine.system.locations: Where Stackwire keeps what belongs to the user and not to one graph.
-
-
-def _user_path(own_variable: str, xdg_variable: str, xdg_default: str, name: str) -> Path:
-    if chosen := os.environ.get(own_variable):
-        return Path(chosen).expanduser().absolute()
-    return Path(os.environ.get(xdg_variable) or Path.home() / xdg_default, "stackwire", name)
 
 
 def tools_folder() -> Path:
@@ -67,9 +60,9 @@ def key_file() -> Path:
 
 
 def run_folder(run_id: str) -> Path:
-    """Return the private folder of a run's workers.
+    """Return the private temporary folder for a run's workers.
 
-    In memory where possible: the provider copies kubeconfigs into it.
+    The folder is in memory where possible, because providers copy kubeconfigs into it.
     """
     memory = Path("/dev/shm")
     return (
@@ -78,21 +71,18 @@ def run_folder(run_id: str) -> Path:
 
 
 def rollback_files_folder(run_id: str) -> Path:
-    """Return the private folder into which a rollback unpacks the files of its revision."""
+    """Return the private folder into which a rollback unpacks the revision's files."""
     return run_folder(f"{run_id}-files")
 
 
-# MERGED stackwire_engine.system.processes: Names processes safely, and ends those that Stackwire started.
-
-
 class ProcessId(BaseModel):
-    """A process, told apart from any later one with the same number, here or on another machine."""
+    """Identifies a process uniquely, even across machines and after its PID is reused."""
 
     pid: int
     started: float
-    """In seconds after boot, which no change of the clock shifts."""
+    """The process's start time in seconds after boot, so that clock changes do not affect it."""
     scope: str
-    """The boot and the PID namespace in which the number means something."""
+    """A hash of the boot id and the PID namespace in which the PID is valid."""
     host: str
     user: str
 
@@ -122,9 +112,9 @@ class ProcessId(BaseModel):
         return self.scope == _pid_scope() and self.find() is None
 
     def may_own_session(self) -> bool:
-        """Whether a session with this number is this process's.
+        """Whether a Unix session whose id equals this PID belongs to this process.
 
-        A number is not reused while one lasts.
+        The kernel does not reuse a PID while a session with that id exists.
         """
         with suppress(psutil.NoSuchProcess):
             if abs(_start_time(psutil.Process(self.pid)) - self.started) >= 0.5:
@@ -133,16 +123,35 @@ class ProcessId(BaseModel):
 
 
 def kill_session(leader: int) -> None:
-    """Kill every other process in a session.
+    """Kill every process in a Unix session, except the calling process.
 
-    Providers leave their process group, but not their session.
+    Pulumi providers leave their process group, but stay in the session.
     """
     _kill_until_gone(lambda pid: os.getsid(pid) == leader)
 
 
 def kill_by_environment(variable: str, value: str) -> None:
-    """Kill the processes that were started with this value in their environment."""
+    """Kill the processes that have this value for the environment variable."""
     _kill_until_gone(lambda pid: psutil.Process(pid).environ().get(variable) == value)
+
+
+def relay_connections(listener: socket.socket, connect: Connect) -> None:
+    """Relay each connection to a listening socket in the background, until it is closed."""
+
+    def accept() -> None:
+        while listener.fileno() != -1:
+            with suppress(OSError):
+                Thread(
+                    target=_relay_connection, args=(listener.accept()[0], connect), daemon=True
+                ).start()
+
+    Thread(target=accept, daemon=True).start()
+
+
+def _user_path(own_variable: str, xdg_variable: str, xdg_default: str, name: str) -> Path:
+    if chosen := os.environ.get(own_variable):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get(xdg_variable) or Path.home() / xdg_default, "stackwire", name)
 
 
 def _kill_until_gone(matches: Callable[[int], bool]) -> None:
@@ -151,8 +160,8 @@ def _kill_until_gone(matches: Callable[[int], bool]) -> None:
         found = False
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                # Asked twice: the handle, which is slow to get, guards against a number that has
-                # been reused.
+                # Match again after getting the handle, which is slow to get, in case the PID was
+                # reused in between.
                 if (
                     pid != os.getpid()
                     and matches(pid)
@@ -188,26 +197,6 @@ def _user_name() -> str:
         return getpass.getuser()
     except (KeyError, OSError):
         return str(os.getuid())
-
-
-# MERGED stackwire_engine.system.relaying: Carries each connection to a listening socket on to another.
-
-
-Connect = Callable[[socket.socket], socket.socket]
-"""Is given a client, and returns the connection to carry its bytes to."""
-
-
-def relay_connections(listener: socket.socket, connect: Connect) -> None:
-    """Serve in the background, until the listener is closed."""
-
-    def accept() -> None:
-        while listener.fileno() != -1:
-            with suppress(OSError):
-                Thread(
-                    target=_relay_connection, args=(listener.accept()[0], connect), daemon=True
-                ).start()
-
-    Thread(target=accept, daemon=True).start()
 
 
 def _relay_connection(client: socket.socket, connect: Connect) -> None:

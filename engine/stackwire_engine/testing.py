@@ -1,6 +1,6 @@
-"""For the authors of units and graphs: args and entities in, objects and outputs out.
+"""Helpers for testing units and graphs: give args and inputs, get objects and outputs.
 
-It needs no cluster and no Pulumi CLI.
+No cluster and no Pulumi CLI is needed.
 """
 
 import os
@@ -37,21 +37,22 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Simulation(Generic[T]):
-    """What programs come to offline."""
+    """The result of running a unit, a composite or a graph offline."""
 
     outputs: T
-    """What only a deploy can tell is `UNKNOWN`. Those of a graph are a map, by instance."""
+    """The outputs, by instance for a graph. Values known only after a deploy are `UNKNOWN`."""
     objects: dict[str, Manifest]
-    """Each resource's inputs, by `KIND NAME`, like `Service default/web`. Secrets are in the clear.
+    """Each resource's inputs, by `KIND NAME`, like `Service default/web`. Secrets are revealed.
 
-    A later instance's object of the same name, as in another cluster, is `KIND NAME of INSTANCE`.
+    If a later instance has an object of the same name, for example in another cluster, its key is
+    `KIND NAME of INSTANCE`.
     """
     status: dict[str, Any]
-    """Of a composite or a graph, that of each instance under its name."""
+    """The status fields that the program reported. For a composite or a graph, by instance name."""
     warnings: list[str]
-    """Of a composite or a graph, each begins with its instance's name."""
+    """The program's warnings. For a composite or a graph, each starts with the instance's name."""
     terminals: dict[str, Terminal] = field(default_factory=dict)
-    """By name. Of a composite or a graph, by `INSTANCE/NAME`."""
+    """The terminals, by name. For a composite or a graph, by `INSTANCE/NAME`."""
 
 
 @overload
@@ -70,8 +71,8 @@ def simulate(
 ) -> Simulation[Any]:
     """Run a unit, a composite or a whole graph offline.
 
-    Args that `check` would refuse are refused here too, all at once. A Helm release gives its
-    chart's objects. A graph's secrets are not read: a fixed text stands in for each.
+    Args that `check` would reject raise one error that lists every problem. A Helm release is
+    expanded into its chart's objects. A graph's secrets are not read: each gets a placeholder.
 
     For example:
 
@@ -85,13 +86,15 @@ def simulate(
     declaration = cast(type[Unit], unit)
     args = args or declaration.Args()
     inputs = inputs or declaration.Inputs()
-    faults = list(declaration.check(id, args, inputs))
+    problems = list(declaration.check(id, args, inputs))
     remarks = (
-        () if faults else declaration.review(args, inputs, lambda _: {"id": id, "folder": folder})
+        () if problems else declaration.review(args, inputs, lambda _: {"id": id, "folder": folder})
     )
-    errors = [each.fault for each in remarks if not (each.is_warning or each.conflict_key)]
-    if faults := faults or errors:
-        raise GraphError(Problem(unit.unit_type, 0, each.cause, each.remedy) for each in faults)
+    errors = [remark.fault for remark in remarks if not (remark.is_warning or remark.conflict_key)]
+    if problems := problems or errors:
+        raise GraphError(
+            Problem(unit.unit_type, 0, error.cause, error.remedy) for error in problems
+        )
     if issubclass(declaration, Composite):
         children = _Children(id, "", folder=folder)
         outputs = declaration.compose(children, args, inputs)
@@ -105,7 +108,7 @@ def simulate(
 
 
 class _Objects(dict[str, Manifest]):
-    """Objects by their labels. Each also answers to the name of its Pulumi resource."""
+    """Simulated objects by label. A lookup by Pulumi resource name works too."""
 
     def __init__(self) -> None:
         self.aliases: dict[str, Manifest] = {}
@@ -139,12 +142,16 @@ def _simulate_graph(graph: Graph) -> Simulation[dict[str, Outputs]]:
     if errors := review_of(graph).errors:
         raise GraphError(errors)
     results = run_offline_graph(graph, graph.instances, placeholder_secret)
-    if failures := [f"{name}: {each}" for name, each in results.items() if isinstance(each, str)]:
+    if failures := [
+        f"{name}: {result}" for name, result in results.items() if isinstance(result, str)
+    ]:
         raise StackwireError("\n".join(failures))
     declared = cast(dict[str, OfflineResult], results)
-    outputs = typed_outputs(graph, {name: each.result.outputs for name, each in declared.items()})
+    outputs = typed_outputs(
+        graph, {name: result.result.outputs for name, result in declared.items()}
+    )
     return _combined(
-        outputs, {name: _instance_simulation(None, each) for name, each in declared.items()}
+        outputs, {name: _instance_simulation(None, result) for name, result in declared.items()}
     )
 
 
@@ -155,7 +162,9 @@ def _instance_simulation(outputs: T, declared: OfflineResult) -> Simulation[T]:
         label = declared.labels.get(f"{resource_type}::{name}", plain)
         objects[label] = objects.aliases[plain] = revealed(fields)
     result = declared.result
-    terminals = {name: Terminal.model_validate(each) for name, each in result.terminals.items()}
+    terminals = {
+        name: Terminal.model_validate(terminal) for name, terminal in result.terminals.items()
+    }
     return Simulation(outputs, objects, result.status, result.warnings, terminals)
 
 

@@ -1,4 +1,4 @@
-"""The state as it was read once, for a front end whose graph changes more often than its state."""
+"""Read-only views of an environment for the front ends: a state snapshot and a health watch."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -15,11 +15,11 @@ from stackwire_engine.reporting.events import InstanceStatus, Listener
 from stackwire_engine.session.session import GraphState, open_session
 from stackwire_engine.system import Cancellation
 
-# MERGED stackwire_engine.snapshot: The state as it was read once, for a front end whose graph changes more often than its state.
+_FIRST_REPORT_TIMEOUT_SECONDS = 30
 
 
 class StateSnapshot:
-    """Reads a graph's state when it is made, and never again."""
+    """An environment's state, read once, to compare with a graph that is being edited."""
 
     def __init__(self, graph: Graph, emit: Listener) -> None:
         self._emit = emit
@@ -27,30 +27,30 @@ class StateSnapshot:
             self._store = session.store
 
     def statuses(self, graph: Graph) -> dict[str, InstanceStatus]:
-        """Return what `Engine.status` would have, for this version of the graph."""
-        return statuses(self._roster(graph))
+        """Return what `Engine.status` would report for this version of the graph."""
+        return statuses(self._graph_state(graph))
 
     def args(self, graph: Graph, name: str) -> Args | None:
-        """Return an instance's args with the deployed vars and outputs. None if one is missing."""
-        roster = self._roster(graph)
-        instance = roster.graph.instances.get(name)
+        """Return an instance's args, filled in with the deployed vars and outputs.
+
+        Returns None if a var or an output that the args need has no value.
+        """
+        graph_state = self._graph_state(graph)
+        instance = graph_state.graph.instances.get(name)
         if instance:
-            return recorded_args(roster, roster.instances[instance.id])
-        composite = roster.graph.declared.get(name)
+            return recorded_args(graph_state, graph_state.instances[instance.id])
+        composite = graph_state.graph.declared.get(name)
         return composite.args if composite and not unresolved_args_of(composite) else None
 
-    def _roster(self, graph: Graph) -> GraphState:
+    def _graph_state(self, graph: Graph) -> GraphState:
         return GraphState(find_location(graph, self._emit).graph_to_run(self._store), self._store)
 
 
-# MERGED stackwire_engine.watching: A running watch on an environment's health, for the front ends.
-
-
-_FIRST_REPORT_TIMEOUT_SECONDS = 30
-
-
 class HealthWatch:
-    """The health of what was deployed when it was made. `on_change` is called from any thread."""
+    """Watches the health of the instances that are deployed when the watch starts.
+
+    `on_change` may be called from any thread.
+    """
 
     def __init__(
         self, graph: Graph, emit: Listener, on_change: Callable[[], None] = lambda: None
@@ -59,11 +59,13 @@ class HealthWatch:
         self._changed = Condition()
         self._on_change = on_change
         self.propagation = HealthPropagation(graph.dag)
-        with ExitStack() as held:
+        with ExitStack() as resources:
             location = find_location(graph, emit)
-            session = held.enter_context(open_session(location, "read", emit, Cancellation(), 1))
-            held.enter_context(closing(HealthMonitor(session, self._note)))
-            self._held = held.pop_all()
+            session = resources.enter_context(
+                open_session(location, "read", emit, Cancellation(), 1)
+            )
+            resources.enter_context(closing(HealthMonitor(session, self._on_health)))
+            self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -72,15 +74,15 @@ class HealthWatch:
         self.close()
 
     def close(self) -> None:
-        self._held.close()
+        self._resources.close()
 
     def now(self) -> dict[str, Health]:
-        """Return the health of each instance that has one, by name."""
+        """Return the current health of each instance that reports health, by instance name."""
         with self._changed:
             return dict(self._healths)
 
     def wait_for_reports(self) -> dict[str, Health]:
-        """Like `now`, once every instance has been seen or a while has passed."""
+        """Wait up to 30 seconds for every instance's first health report, then return `now()`."""
         with self._changed:
             self._changed.wait_for(
                 lambda: NOT_YET_REPORTED not in self._healths.values(),
@@ -88,7 +90,7 @@ class HealthWatch:
             )
             return dict(self._healths)
 
-    def _note(self, name: str, health: Health | None) -> None:
+    def _on_health(self, name: str, health: Health | None) -> None:
         with self._changed:
             has_changed = self._healths.get(name) != health
             if health:

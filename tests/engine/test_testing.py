@@ -55,7 +55,7 @@ def test_a_graph_needs_no_secret_and_names_the_instance_that_fails(project):
     made = simulate(load(project.write(cluster=CLUSTER, keys=keys).folder))
     assert list(made.objects["Secret default/keys"]["data"]) == ["token"]
     project.write(cluster=CLUSTER, db=placed("k8s.existing-service"))
-    with pytest.raises(StackwireError, match="db: only the cluster can tell"):
+    with pytest.raises(StackwireError, match=r"db: .*Service db .* without a cluster"):
         simulate(load(project.folder))
 
 

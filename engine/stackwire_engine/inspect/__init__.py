@@ -1,1 +1,1 @@
-"""Commands that only read: status, outputs, terminals and rendering."""
+"""Read-only commands: status, outputs, health, terminals, port forwarding and rendering."""

@@ -1,4 +1,4 @@
-"""Watches how the deployed instances are doing."""
+"""Watches the health of the deployed instances."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -20,25 +20,27 @@ from stackwire_engine.tools.sources import progress_event
 from stackwire_engine.worker.stored_claims import load_claim
 
 OnHealth = Callable[[str, Health | None], None]
-"""Is told an instance's name and its health, from any thread. None means that it has no such."""
+"""Called from any thread with an instance's name and health, or None if it reports no health."""
 
 _RETRY_SECONDS = 5
 _START = "$start"
 
 
 class HealthMonitor:
-    """Reports each deployed instance at once as unknown, and then whenever its health changes."""
+    """Reports each deployed instance as `unknown` at first, and then each change of its health."""
 
     def __init__(self, session: Session, on_health: OnHealth) -> None:
         self._session = session
         self._on_health = on_health
         self._lock = Lock()
-        self._reports: dict[str, dict[str, Health]] = {each: {} for each in session.store.records}
+        self._reports: dict[str, dict[str, Health]] = {
+            instance_id: {} for instance_id in session.store.records
+        }
         self._watchtower = Watchtower(
             lambda name: TOOLS[name].ensure(lambda step: session.emit(progress_event(step))).path
         )
         for instance_id in self._reports:
-            self._hear(instance_id, _START, NOT_YET_REPORTED)
+            self._report(instance_id, _START, NOT_YET_REPORTED)
         Thread(target=self._start_all, daemon=True).start()
 
     def close(self) -> None:
@@ -48,12 +50,14 @@ class HealthMonitor:
     def _start_all(self) -> None:
         waiting = list(self._reports)
         while waiting and not self._watchtower.stopping.is_set():
-            resolver = Resolver(self._session)  # A new one, which looks the clusters up again.
-            waiting = [each for each in waiting if not self._start(resolver, each)]
+            resolver = Resolver(self._session)  # A new resolver looks up the clusters again.
+            waiting = [
+                instance_id for instance_id in waiting if not self._start(resolver, instance_id)
+            ]
             self._watchtower.stopping.wait(_RETRY_SECONDS if waiting else 0)
 
     def _start(self, resolver: Resolver, instance_id: str) -> bool:
-        """Begin to watch an instance. Return whether that has worked."""
+        """Start watching an instance. Return whether that succeeded."""
         session = self._session
         if self._watchtower.stopping.is_set():
             return False
@@ -67,50 +71,50 @@ class HealthMonitor:
                 lookout = self._lookout(
                     instance_id, from_tree(instance.unit.Outputs, tree, folders)
                 )
-                self._hear(instance_id, "", NOT_YET_REPORTED)
-                work = partial(self._keep_calling, instance_id, function, lookout, tree)
+                self._report(instance_id, "", NOT_YET_REPORTED)
+                work = partial(self._call_until_success, instance_id, function, lookout, tree)
                 Thread(target=work, daemon=True).start()
         except Exception as error:
             cause = error.cause if isinstance(error, StackwireError) else describe_error(error)
-            self._hear(instance_id, _START, Health("unknown", cause=cause))
+            self._report(instance_id, _START, Health("unknown", cause=cause))
             return False
-        self._hear(instance_id, _START, None)
+        self._report(instance_id, _START, None)
         return True
 
     def _watch_claims(self, resolver: Resolver, instance_id: str) -> None:
         stored = self._session.store.records[instance_id].holdings.claims
-        if watchable := [each for each in stored if not each.is_tracked_by_id]:
+        if watchable := [claim for claim in stored if not claim.is_tracked_by_id]:
             credentials = resolver.credentials(instance_id, None)
             target = base_target(self._session, instance_id, credentials)
-            for claim in (load_claim(each, target) for each in watchable):
+            for claim in (load_claim(claim, target) for claim in watchable):
                 if claim:
                     claim.watch_health(self._lookout(instance_id, None))
 
     def _lookout(self, instance_id: str, outputs: object) -> Lookout[Any]:
-        return Lookout(self._watchtower, outputs, partial(self._hear, instance_id))
+        return Lookout(self._watchtower, outputs, partial(self._report, instance_id))
 
-    def _keep_calling(
+    def _call_until_success(
         self,
         instance_id: str,
         function: Callable[[Any], object],
         lookout: Lookout[Any],
         secrets: object,
     ) -> None:
-        """Call a unit's health function until it has not raised."""
+        """Call a unit's health function, and retry until it returns without raising."""
         failure = NOT_YET_REPORTED
         while not self._watchtower.stopping.is_set():
             try:
                 function(lookout)
             except Exception as error:
                 failure = Health("unknown", cause=redact(describe_error(error), secrets))
-                self._hear(instance_id, "", failure)
+                self._report(instance_id, "", failure)
                 self._watchtower.stopping.wait(_RETRY_SECONDS)
             else:
                 if self._reports[instance_id].get("") is failure:
-                    self._hear(instance_id, "", None)  # It reports about other things.
+                    self._report(instance_id, "", None)  # The function reports under other keys.
                 return
 
-    def _hear(self, instance_id: str, about: str, health: Health | None) -> None:
+    def _report(self, instance_id: str, about: str, health: Health | None) -> None:
         with self._lock:
             reports = self._reports[instance_id]
             if health is None:
@@ -124,13 +128,13 @@ class HealthMonitor:
 
 
 class HealthPropagation:
-    """What one instance's health means for those that read it."""
+    """Works out how each instance's health affects the instances that depend on it."""
 
     def __init__(self, dag: Dag) -> None:
         self._sources = {name: list(dag.predecessors(name)) for name in in_order(dag)}
 
     def with_inherited(self, healths: Mapping[str, Health]) -> dict[str, Health]:
-        """Add the instances that have no health of their own, and stand on an unknown one."""
+        """Mark instances with no health of their own as `unknown`, if a dependency is."""
         found = dict(healths)
         for name, sources in self._sources.items():
             for source in () if name in healths else sources:
@@ -139,11 +143,11 @@ class HealthPropagation:
         return found
 
     def sources_down(self, healths: Mapping[str, Health]) -> dict[str, str]:
-        """Return the instances that read one which is down, however indirectly, each with it."""
+        """Map each instance that depends, even indirectly, on a down instance to that instance."""
         down = {name for name, health in healths.items() if health.is_down}
         found: dict[str, str] = {}
         for name, sources in self._sources.items():
             for source in sources:
-                if culprit := source if source in down else found.get(source):
-                    found.setdefault(name, culprit)
+                if failed_source := source if source in down else found.get(source):
+                    found.setdefault(name, failed_source)
         return found

@@ -1,4 +1,4 @@
-"""Ports on this machine's loopback that lead to an instance, whichever of its pods is there."""
+"""Forwards local ports to a deployed instance. Each connection goes to a currently running pod."""
 
 import socket
 from collections.abc import Callable, Mapping
@@ -12,36 +12,54 @@ _LOOPBACK = "127.0.0.1"
 
 
 def instance_with_ports(name: str, dag: Dag, healths: Mapping[str, Health]) -> str:
-    """Return the instance whose ports are meant.
+    """Return the instance whose ports to forward when the user names `name`.
 
-    That is itself, a part of it, or what it only stands in front of, as a database's server.
+    That is the named instance, one of its children, or, if it runs nothing itself, a dependency:
+    for a database, its server.
     """
-    candidates = [each for each in healths if each == name or each.startswith(f"{name}/")]
+    candidates = [
+        instance_name
+        for instance_name in healths
+        if instance_name == name or instance_name.startswith(f"{name}/")
+    ]
     own = healths.get(name)
     if name in dag and not (own and (own.members or own.restart or own.is_down)):
         candidates += dag.predecessors(name)
-    if found := [each for each in candidates if each in healths and healths[each].ports]:
-        return min(found, key=lambda each: (each != name, bool(healths[each].restart)))
+    if found := [
+        instance_name
+        for instance_name in candidates
+        if instance_name in healths and healths[instance_name].ports
+    ]:
+        return min(
+            found,
+            key=lambda instance_name: (instance_name != name, bool(healths[instance_name].restart)),
+        )
     if own and own.cause:
         raise StackwireError(f"'{name}' cannot be reached: {own.cause}")
-    raise Invalid(f"'{name}' has no TCP port that is deployed", "Name a workload or a service.")
+    raise Invalid(
+        f"'{name}' has no TCP port that is deployed", "Name a deployed workload or service."
+    )
 
 
 class PortForward:
-    """One local port. `asked` is `PORT` or `LOCAL:PORT`, where PORT is a number or a name."""
+    """Forwards one local port. `asked` is `PORT` or `LOCAL:PORT`. PORT may be a port's name."""
 
     def __init__(
-        self, asked: str, health_now: Callable[[], Health | None], complain: Callable[[str], None]
+        self,
+        asked: str,
+        current_health: Callable[[], Health | None],
+        on_error: Callable[[str], None],
     ) -> None:
-        self._health_now = health_now
-        self._complain = complain
-        health = health_now()
+        self._current_health = current_health
+        self._on_error = on_error
+        health = current_health()
         assert health
         local, colon, wanted = asked.rpartition(":")
         self.port = _port_in(health.ports, wanted)
         if colon and not ((local or "0").isdecimal() and int(local or 0) < 1 << 16):
             raise Invalid(
-                f"{local!r} is not a local port", "Write PORT or LOCAL:PORT, like 8080:80."
+                f"{local!r} is not a valid local port number",
+                "Write PORT or LOCAL:PORT, like 8080:80.",
             )
         self._listener = _listen(int(local or 0)) if colon else _listen_on_preferred(self.port)
         self.local_port: int = self._listener.getsockname()[1]
@@ -52,24 +70,25 @@ class PortForward:
 
     def close(self) -> None:
         with suppress(OSError):
-            self._listener.shutdown(socket.SHUT_RDWR)  # It ends the wait for a connection.
+            # This unblocks the thread that waits in `accept`.
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
     def _connect(self, _: socket.socket) -> socket.socket:
-        health = self._health_now()
+        health = self._current_health()
         try:
             if not (health and health.connect):
-                raise StackwireError((health and health.cause) or "it is not there")
+                raise StackwireError((health and health.cause) or "the instance is not running")
             return health.connect(self.port)
         except StackwireError as error:
-            self._complain(f"A connection to port {self.port} was dropped: {error.cause}")
+            self._on_error(f"A connection to port {self.port} was dropped: {error.cause}")
             raise ConnectionError from error
 
 
 def _port_in(ports: Mapping[str, int], wanted: str) -> int:
     known = {**ports, **{str(number): number for number in ports.values()}}
     if wanted not in known:
-        raise Invalid(f"it has no TCP port {wanted!r}", suggest(wanted, known))
+        raise Invalid(f"the instance has no TCP port {wanted!r}", suggest(wanted, known))
     return known[wanted]
 
 
@@ -79,7 +98,7 @@ def _listen(port: int) -> socket.socket:
     except OSError as error:
         why = str(error.strerror).partition(" (")[0].lower()
         raise StackwireError(
-            f"the local port {port} cannot be used: {why}", "Give another."
+            f"the local port {port} cannot be used: {why}", "Choose another one with LOCAL:PORT."
         ) from None
 
 

@@ -1,4 +1,4 @@
-"""A graph as Kubernetes manifests, from the same programs that would deploy it."""
+"""Renders a graph as Kubernetes manifests, by running its units' programs offline."""
 
 import os
 import pickle
@@ -12,7 +12,7 @@ from typing import Any
 from stackwire import UNKNOWN, Args, Graph, Instance, Secret, StackwireError
 from stackwire.catalogue.definitions import reference_to
 from stackwire.contract.context import ProgramResult
-from stackwire.contract.imported import IMPORTED, ImportUnit
+from stackwire.contract.imported import IMPORTED
 from stackwire.contract.modules import import_path
 from stackwire.contract.secret import SECRET_PLACEHOLDER
 from stackwire.contract.wire import VALUE_PORT, wires_in
@@ -28,10 +28,56 @@ from stackwire.graph.model import (
 from stackwire.values.tree import Tree, leaves, map_leaves, revealed, to_tree
 from stackwire_engine.reporting.diff import differences
 from stackwire_engine.secrets.keyring import Keyring
+from stackwire_engine.session.imports import import_source, is_import
 from stackwire_engine.tools.catalogue import search_path_for
 from stackwire_engine.worker.protocol import OfflineCall, OfflineResult
 
-# MERGED stackwire_engine.inspect.offline_graph: Runs a graph's programs with no cluster and no Pulumi CLI, in a process of their own.
+Manifest = dict[str, Any]
+_FIRST_KINDS = (
+    "Namespace",
+    "CustomResourceDefinition",
+    "ServiceAccount",
+    "Role",
+    "ClusterRole",
+    "Secret",
+    "ConfigMap",
+)
+
+
+@dataclass
+class Rendering:
+    manifests: dict[str, list[Manifest]] = field(default_factory=dict)
+    """Each instance's manifests, in an order in which they can be applied."""
+    failures: dict[str, str] = field(default_factory=dict)
+    """The error of each instance that cannot be rendered. Its dependents are left out entirely."""
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    """Each instance's warnings about how its manifests differ from what a deploy would create."""
+
+
+def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = False) -> Rendering:
+    """Return a graph's Kubernetes manifests.
+
+    Needs no cluster, kubeconfig or Pulumi CLI. Without `show_secrets`, no encryption key is needed
+    either, and Secrets are rendered without their data.
+    """
+    wanted = matching(only, graph.instances) if only else list(graph.instances)
+    keyring = Keyring(graph, lambda _: None, None)
+    results = run_offline_graph(
+        graph, wanted, keyring.resolve if show_secrets else placeholder_secret
+    )
+    rendering = Rendering()
+    for name, declared in results.items():
+        try:
+            if isinstance(declared, str):
+                raise StackwireError(declared)
+            if name in wanted:
+                rendering.warnings[name] = declared.result.warnings
+                rendering.manifests[name] = sorted(
+                    _manifests_of(declared, secrets=show_secrets), key=_rank
+                )
+        except StackwireError as error:
+            rendering.failures[name] = str(error)
+    return rendering
 
 
 def placeholder_secret(_: Secret) -> Secret:
@@ -41,16 +87,21 @@ def placeholder_secret(_: Secret) -> Secret:
 def run_offline_graph(
     graph: Graph, names: Collection[str], resolve: Callable[[Secret], Secret]
 ) -> dict[str, OfflineResult | str]:
-    """Run these instances and all that they need. `resolve` gives each secret its value.
+    """Run the programs of these instances and their dependencies, without a cluster or Pulumi.
 
-    An instance that fails has its cause for a result, and those that read it are left out.
+    `resolve` supplies each secret's value. The result of a failed instance is its error message,
+    and its dependents are left out.
     """
     refuse_unset_vars(graph)
     return _OfflineRun(graph, resolve).results(names)
 
 
 class _OfflineRun:
-    """Goes in rounds, since args with `from` in them are settled here and not in that process."""
+    """Runs a graph's programs offline in a subprocess.
+
+    The run takes several rounds, because args that use `from` are resolved in this process, from
+    the outputs of earlier rounds.
+    """
 
     def __init__(self, graph: Graph, resolve: Callable[[Secret], Secret]) -> None:
         self._graph = graph
@@ -66,11 +117,11 @@ class _OfflineRun:
         return {name: self._results[name] for name in needed if name in self._results}
 
     def _round(self, names: list[str]) -> list[str]:
-        """Run those that can be. Returns the ones that wait for their outputs."""
+        """Run the instances whose args can be resolved. Return those left for the next round."""
         outputs = {
-            name: each.result.outputs
-            for name, each in self._results.items()
-            if isinstance(each, OfflineResult)
+            name: result.result.outputs
+            for name, result in self._results.items()
+            if isinstance(result, OfflineResult)
         }
         calls: dict[str, OfflineCall] = {}
         later: list[str] = []
@@ -80,9 +131,9 @@ class _OfflineRun:
             read = {wire.instance for wire in wires_in(instance.inputs.get(VALUE_PORT))}
             if not (sources.isdisjoint(later) and read.isdisjoint(calls)):
                 later.append(name)
-            elif all(each in outputs or each in calls for each in sources):
+            elif all(source in outputs or source in calls for source in sources):
                 try:
-                    if instance.unit is ImportUnit:
+                    if is_import(instance.unit.unit_type):
                         outputs[name] = {IMPORTED: self._exported(instance)}
                         self._results[name] = OfflineResult(ProgramResult(outputs[name]), {}, False)
                         continue
@@ -96,19 +147,28 @@ class _OfflineRun:
         return later
 
     def _exported(self, instance: Instance) -> Tree:
-        """Return an export's value, from running the exporter offline too."""
-        source = instance.args
+        """Return an imported value, by running the exporting graph offline too."""
+        source = import_source(instance)
         load_exporter = graph_metadata_of(self._graph).load_exporter
-        assert isinstance(source, ImportUnit.Args)
         if not (source.graph and load_exporter):
-            remedy = "Import it with `graph: PATH`, or leave its readers out with --only."
-            raise StackwireError("only the exporter's state tells this value", remedy)
+            remedy = (
+                "Write the import with `graph: PATH`, or leave out the instances that use it "
+                "with --only."
+            )
+            raise StackwireError(
+                "this import cannot be resolved offline: its value is only in the exporting "
+                "graph's state",
+                remedy,
+            )
         exporter = load_exporter(source.graph, source.environment)
         value = _offline_export(exporter, source.export)
         if self._resolve is not placeholder_secret and any(
-            isinstance(each, Secret) for each in leaves(value)
+            isinstance(leaf, Secret) for leaf in leaves(value)
         ):
-            raise StackwireError("only a deploy reads an export's secrets", "Render without them.")
+            raise StackwireError(
+                "this import contains secrets, which only a deploy can read",
+                "Render without --show-secrets.",
+            )
         return value
 
     def _call(self, instance: Instance, args: Args) -> OfflineCall:
@@ -135,86 +195,40 @@ class _OfflineRun:
         )
         if done.returncode:
             raise StackwireError(
-                "a unit's program ended the process that ran it", "Find it with --only."
+                "a unit's program crashed the process that renders the graph",
+                "Render the instances one at a time with --only, to find out which.",
             )
         return dict(pickle.loads(done.stdout))
 
 
 def _offline_export(exporter: Graph, export: str) -> Tree:
-    particulars = graph_metadata_of(exporter)
-    wire = particulars.exports.get(export)
+    graph_metadata = graph_metadata_of(exporter)
+    wire = graph_metadata.exports.get(export)
     wanted = exporter.instances.keys() & {wire.instance} if wire else ()
     results = _OfflineRun(exporter, placeholder_secret).results(wanted)
     if wire and isinstance(declared := results.get(wire.instance), OfflineResult):
         return declared.result.outputs.get(wire.output)
-    if variables := ", ".join(sorted(map(variable_for, particulars.unset_vars))):
-        raise StackwireError(f"{exporter.name} has vars with no value", f"Set {variables}.")
-    faults = (f"{name}: {each}" for name, each in results.items() if isinstance(each, str))
-    raise StackwireError(f"in {exporter.name}, {next(faults, 'the export is gone')}")
-
-
-# MERGED stackwire_engine.inspect.rendering: A graph as Kubernetes manifests, from the same programs that would deploy it.
-
-
-Manifest = dict[str, Any]
-
-_FIRST_KINDS = (
-    "Namespace",
-    "CustomResourceDefinition",
-    "ServiceAccount",
-    "Role",
-    "ClusterRole",
-    "Secret",
-    "ConfigMap",
-)
-
-
-@dataclass
-class Rendering:
-    manifests: dict[str, list[Manifest]] = field(default_factory=dict)
-    """By instance, in an order in which they can be applied."""
-    failures: dict[str, str] = field(default_factory=dict)
-    """Instances that cannot be rendered, with the cause. Those that read them are in neither map.
-    """
-    warnings: dict[str, list[str]] = field(default_factory=dict)
-    """By instance: how its manifests differ from what a deploy would make."""
-
-
-def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = False) -> Rendering:
-    """Return a graph's Kubernetes manifests.
-
-    Needs no cluster, kubeconfig or Pulumi CLI. Without `show_secrets` it needs no key, and Secrets
-    have no data.
-    """
-    wanted = matching(only, graph.instances) if only else list(graph.instances)
-    keyring = Keyring(graph, lambda _: None, None)
-    results = run_offline_graph(
-        graph, wanted, keyring.resolve if show_secrets else placeholder_secret
+    if variables := ", ".join(sorted(map(variable_for, graph_metadata.unset_vars))):
+        raise StackwireError(
+            f"the exporting graph {exporter.name} has vars with no value", f"Set {variables}."
+        )
+    errors = (f"{name}: {result}" for name, result in results.items() if isinstance(result, str))
+    raise StackwireError(
+        f"in the exporting graph {exporter.name}, {next(errors, 'the export does not exist')}"
     )
-    rendering = Rendering()
-    for name, declared in results.items():
-        try:
-            if isinstance(declared, str):
-                raise StackwireError(declared)
-            if name in wanted:
-                rendering.warnings[name] = declared.result.warnings
-                rendering.manifests[name] = sorted(
-                    manifests_of(declared, secrets=show_secrets), key=_rank
-                )
-        except StackwireError as error:
-            rendering.failures[name] = str(error)
-    return rendering
 
 
-def manifests_of(declared: OfflineResult, *, secrets: bool) -> Iterator[Manifest]:
+def _manifests_of(declared: OfflineResult, *, secrets: bool) -> Iterator[Manifest]:
     if secrets and declared.generates_secrets:
         raise StackwireError(
-            "only a deploy can make and keep its generated secrets", "Render it without secrets."
+            "this instance has generated secrets, which only a deploy can make and store",
+            "Render it without --show-secrets.",
         )
     for (resource_type, name), fields in declared.resources.items():
         if not {"apiVersion", "kind"} <= fields.keys():
             raise StackwireError(
-                f"{resource_type} {name} is not a Kubernetes object", "Leave it out, with --only."
+                f"{resource_type} {name} is not a Kubernetes object, and cannot be rendered",
+                "Leave this instance out, with --only.",
             )
         label = f"{fields['kind']} {name}"
         if not secrets and fields["kind"] == "Secret":
@@ -226,15 +240,19 @@ def manifests_of(declared: OfflineResult, *, secrets: bool) -> Iterator[Manifest
                 leaf is UNKNOWN for leaf in leaves(fields)
             ):
                 raise StackwireError(
-                    f"only a deploy can tell {change.path} of {label}",
-                    "Give that value in the file.",
+                    f"{change.path} of {label} is known only after a deploy",
+                    "To render the object, write that value in the graph file.",
                 )
-        stand_ins = (SECRET_PLACEHOLDER, b64encode(SECRET_PLACEHOLDER.encode()).decode())
+        placeholders = (SECRET_PLACEHOLDER, b64encode(SECRET_PLACEHOLDER.encode()).decode())
         if not secrets and any(
-            isinstance(leaf, Secret) or any(each in str(leaf) for each in stand_ins)
+            isinstance(leaf, Secret)
+            or any(placeholder in str(leaf) for placeholder in placeholders)
             for leaf in leaves(fields)
         ):
-            raise StackwireError(f"{label} holds a secret", "Ask for secrets, with --show-secrets.")
+            raise StackwireError(
+                f"{label} holds a secret, and secrets are not rendered by default",
+                "Pass --show-secrets.",
+            )
         yield _normalized(revealed(fields))
 
 
@@ -261,7 +279,7 @@ def _normalized(manifest: Manifest) -> Manifest:
 
 
 def _with_sorted_keys(value: Tree) -> Tree:
-    """Sort keys, which Pulumi does not keep in order: names first, and the rest by the alphabet."""
+    """Sort map keys, since Pulumi loses their order: `name` and `namespace` first, then A to Z."""
     if isinstance(value, dict):
         return {
             key: _with_sorted_keys(value[key])

@@ -1,4 +1,4 @@
-"""Turns an instance's terminal or logs into a command to start."""
+"""Builds the commands that open an instance's terminal or print its logs."""
 
 import os
 import shlex
@@ -25,8 +25,8 @@ from stackwire_engine.tools.sources import progress_event
 def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
     lookup = session.graph.instances.get(name)
     if lookup and lookup.unit.is_lookup and not session.completion(lookup.id):
-        # It makes nothing, so it needs no deploy.
-        terminals = Resolver(session).result_now(lookup).terminals
+        # A lookup creates nothing, so its terminal works without a deploy.
+        terminals = Resolver(session).current_result(lookup).terminals
     else:
         terminals = _completion(session, name, "terminals").terminals
     if not terminals:
@@ -49,7 +49,9 @@ def targets_of(session: Session, terminal: Terminal) -> list[str]:
             launch.argv, env=launch.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
     if done.returncode:
-        raise StackwireError(done.stderr.strip() or "its targets cannot be listed")
+        raise StackwireError(
+            done.stderr.strip() or "the command that lists the terminal's targets failed"
+        )
     return done.stdout.split()
 
 
@@ -61,16 +63,22 @@ def terminal_argv(
             str, terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
         )
     )
-    # At a terminal, a target that is not running would leave a blank screen for a minute.
+    # In an interactive terminal, a target that is not running would hang for a minute.
     if target or (
         "{target}" in prefix and (not terminal.target or (tty and terminal.list_targets))
     ):
         known = targets_of(session, terminal)
-        fitting = [each for each in known if target in (None, each, each.rpartition("/")[2])]
+        fitting = [
+            candidate
+            for candidate in known
+            if target in (None, candidate, candidate.rpartition("/")[2])
+        ]
         if not fitting:
             if not known:
                 raise Invalid(
-                    "there is nothing to open a terminal in", "Nothing of it is running now."
+                    "the terminal cannot be opened, because the instance has no running pod or "
+                    "other target",
+                    "Check the instance with `stackwire status`.",
                 )
             raise Invalid(
                 f"the terminal has no target {target}", f"Choose from: {', '.join(known)}."
@@ -86,7 +94,7 @@ def logs_command(session: Session, name: str, follow: bool) -> tuple[TerminalCom
     stored = _completion(session, name, "logs").logs
     if stored is None:
         raise Invalid(
-            f"'{name}' runs nothing that has logs", "For the log of its last deploy, add --run."
+            f"'{name}' runs no workload that has logs", "For the log of its last deploy, add --run."
         )
     logs = Logs.model_validate(codec.decode(stored, lambda: session.key))
     return logs, [*map(str, logs.command), *(logs.follow if follow else ())]
@@ -96,9 +104,9 @@ def logs_command(session: Session, name: str, follow: bool) -> tuple[TerminalCom
 def prepared_launch(
     session: Session, command: TerminalCommand, argv: list[str]
 ) -> Iterator[Launch]:
-    """Prepare a command's environment and files.
+    """Yield a terminal command's argv and environment variables.
 
-    Its credential files last as long as the context.
+    The command's credentials are written to temporary files, which exist until the context ends.
     """
     given = Resolver(session).with_credentials(dict(command.env))
     env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
@@ -121,21 +129,30 @@ def prepared_launch(
 
 
 def _completion(session: Session, name: str, wanted: Literal["terminals", "logs"]) -> Completion:
-    """Return an instance's completion, or for a composite that of its last child that has what is
-    wanted.
+    """Return the record of an instance's last finished run.
+
+    For a composite, return that of its last child that has `wanted`: terminals or logs.
     """
     meant = session.ids([name])
     records = [
-        session.store.records.get(each)
-        for each in (*session.instances, *session.departed())
-        if each in meant
+        session.store.records.get(instance_id)
+        for instance_id in (*session.instances, *session.removed_ids())
+        if instance_id in meant
     ]
     record = next(
-        (each for each in reversed(records) if each and getattr(each.completion, wanted, None)),
+        (
+            record
+            for record in reversed(records)
+            if record and getattr(record.completion, wanted, None)
+        ),
         records[0],
     )
     if not (record and record.completion):
-        remedy = "See why with `stackwire logs --run`." if record else "Run the graph first."
+        remedy = (
+            "To see why its run failed, use `stackwire logs --run`."
+            if record
+            else "Run the graph first."
+        )
         where = f"in the environment '{session.graph.environment}'"
         raise StackwireError(f"'{name}' has not been deployed {where}", remedy)
     return record.completion

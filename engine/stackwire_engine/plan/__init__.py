@@ -1,1 +1,1 @@
-"""Works out what a run would do, and whether it may. Nothing here changes anything."""
+"""Works out what a command would do, and whether that is allowed. Planning changes nothing."""

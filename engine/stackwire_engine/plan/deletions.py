@@ -15,28 +15,30 @@ from stackwire_engine.worker.protocol import Deletion, ListDeletionsJob
 
 
 def plan_destroy_deletions(
-    session: Session, resolver: Resolver, going: Collection[str]
+    session: Session, resolver: Resolver, to_destroy: Collection[str]
 ) -> dict[str, tuple[Deletion, ...]]:
     """Return what destroying each instance would delete.
 
-    Where the world cannot be asked now, the state must do. The run asks again, and then fails that
-    instance alone.
+    If an instance's live objects cannot be read, its recorded claims are used. The applier reads
+    them again, and then fails only that instance.
     """
-    found = {instance_id: _recorded_deletions(session, instance_id) for instance_id in going}
+    found = {instance_id: _recorded_deletions(session, instance_id) for instance_id in to_destroy}
 
-    def look(instance_id: str) -> None:
+    def read_deletions(instance_id: str) -> None:
         found[instance_id] = current_deletions(session, resolver, instance_id)
 
-    session.for_each(dag_of(going), look)
+    session.for_each(dag_of(to_destroy), read_deletions)
     return found
 
 
 def current_deletions(
     session: Session, resolver: Resolver, instance_id: str
 ) -> tuple[Deletion, ...]:
-    """Return what destroying the instance would delete at this moment."""
+    """Return what destroying the instance would delete right now."""
     claims = session.store.claims_of(instance_id)
-    if not any(each.holds_data or each.is_container or each.is_tracked_by_id for each in claims):
+    if not any(
+        claim.holds_data or claim.is_container or claim.is_tracked_by_id for claim in claims
+    ):
         return _recorded_deletions(session, instance_id)
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
@@ -49,16 +51,17 @@ def _recorded_deletions(session: Session, instance_id: str) -> tuple[Deletion, .
         return ()
     if not (record.holdings.claims or record.intent.is_lookup):
         resources = (session.store.checkpoint(instance_id) or Checkpoint()).objects()
-        return tuple(Deletion.unclaimed(label_of(each["urn"])) for each in resources)
-    passed_on = session.store.held_by_others(instance_id)
-    claims = (each for each in record.holdings.claims if each.key not in passed_on)
-    return tuple(Deletion(each.content(session.owner)) for each in claims)
+        return tuple(Deletion.unclaimed(label_of(resource["urn"])) for resource in resources)
+    taken_over = session.store.held_by_others(instance_id)
+    claims = (claim for claim in record.holdings.claims if claim.key not in taken_over)
+    return tuple(Deletion(claim.content(session.owner)) for claim in claims)
 
 
 class ObjectIndex:
-    """The objects that the state knows, and what contains each, as they were when planning began.
+    """An index of the objects in the state, and their containers, at the start of planning.
 
-    `kept` has the keys that the file keeps although that is not deployed yet.
+    `kept` has the keys of objects that the graph file marks as retained, even if that setting is
+    not deployed yet.
     """
 
     def __init__(self, session: Session, kept: Collection[str] = ()) -> None:
@@ -70,7 +73,7 @@ class ObjectIndex:
     def completed(
         self, instance_id: str, deletions: Iterable[Deletion], emptied: Collection[str]
     ) -> tuple[Deletion, ...]:
-        """Return an instance's deletions, with all that the state says is lost along with them."""
+        """Return an instance's deletions, each with the contents that the state says it has."""
         # A cluster's data is lost with the cluster.
         inside = self._reached_through(instance_id) if instance_id in emptied else []
         completed = []
@@ -88,20 +91,28 @@ class ObjectIndex:
     def _completed(self, content: Content, extra: Iterable[StoredClaim] = ()) -> Content:
         owner = self._session.owner
         is_complete = content.contents.is_complete
-        # A backup may yet be taken into a folder that is empty now.
+        # A backup folder that is empty now may still get a backup before it is deleted.
         recorded = (
-            each for each in self._children[content.key] if each.is_backup or not is_complete
+            claim for claim in self._children[content.key] if claim.is_backup or not is_complete
         )
-        children = {each.key: each.content(owner) for each in (*recorded, *extra)}
+        children = {claim.key: claim.content(owner) for claim in (*recorded, *extra)}
         if not is_complete:
             children |= {
-                each.key: each for each in self._noted[content.key] if each.key not in self.claims
+                child.key: child
+                for child in self._contained[content.key]
+                if child.key not in self.claims
             }
-        for each in content.contents.objects:
-            if is_complete or each.key not in children:
-                children[each.key] = each
-            if each.is_backup and each.key not in self.claims:  # Backups bear no mark.
-                children |= {it.key: it for it in self._noted[content.key] if it.key == each.key}
+        for child in content.contents.objects:
+            if is_complete or child.key not in children:
+                children[child.key] = child
+            if (
+                child.is_backup and child.key not in self.claims
+            ):  # Backups have no ownership marker.
+                children |= {
+                    noted.key: noted
+                    for noted in self._contained[content.key]
+                    if noted.key == child.key
+                }
         contents = Contents(tuple(map(self._completed, children.values())))
         if content.key not in self.claims or content.owner not in ("", owner):
             return replace(content, contents=contents)
@@ -118,13 +129,13 @@ class ObjectIndex:
         return claim.is_kept or key in self._kept or self._is_kept(claim.parent_key)
 
     def _same_objects(self, key: str) -> list[StoredClaim]:
-        """Return the other instances' claims on the same resource of a provider."""
+        """Return other instances' claims on the same provider resource."""
         identity = key in self.claims and self.claims[key][1].identity
         claims = self.claims.values() if identity else ()
-        return [each for _, each in claims if each.identity == identity and each.key != key]
+        return [claim for _, claim in claims if claim.identity == identity and claim.key != key]
 
     def _reached_through(self, instance_id: str) -> list[StoredClaim]:
-        """Return the data that other instances reach with this instance's credentials."""
+        """Return the claims on data that other instances reach with this instance's credentials."""
         return [
             claim
             for other, record in self._records.items()
@@ -142,11 +153,11 @@ class ObjectIndex:
         return children
 
     @cached_property
-    def _noted(self) -> defaultdict[str, list[Content]]:
-        """By container, the objects that were left in place, and those of the importing graphs."""
-        notebook = self._session.store.notebook
-        imported = (each for readership in notebook.readerships for each in readership.objects)
+    def _contained(self) -> defaultdict[str, list[Content]]:
+        """The retained objects, and the objects of importing graphs, by their container's key."""
+        metadata = self._session.store.metadata
+        imported = (contained for consumer in metadata.consumers for contained in consumer.objects)
         noted = defaultdict(list)
-        for each in (*notebook.notes.retained, *imported):
-            noted[each.parent_key].append(each.content())
+        for contained in (*metadata.document.retained, *imported):
+            noted[contained.parent_key].append(contained.content())
         return noted

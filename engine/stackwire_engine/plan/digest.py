@@ -1,6 +1,7 @@
-"""A plan's digest, by which a run can tell that its plan is the one that was reviewed.
+"""Computes a plan's digest, with which a run checks that its plan is the reviewed one.
 
-It has a part for each thing that may move in between, so that a refusal can say which did.
+The digest has one part for each thing that may change between preview and run, so that a refusal
+can say what changed.
 """
 
 import hashlib
@@ -25,17 +26,21 @@ from stackwire_engine.session.spec import content_of, digest
 from stackwire_engine.state import codec
 
 _CAUSES = (
-    "the plan was made for another graph or environment",
-    "the state has moved since the plan was made: another command has changed it",
-    "the graph has moved since the plan was made: its file, vars, files, secrets or units' code",
-    "this run would do other things than the plan: its flags differ, or the world has changed",
+    "the saved plan was made for another graph or environment",
+    "the state has changed since the plan was saved: another command has run",
+    "the graph has changed since the plan was saved: its file, vars, data files, secrets or the "
+    "units' code",
+    "this run would differ from the saved plan: its flags differ, or live objects have changed",
 )
 _VERSION = "plan1"
 
 
 def plan_digest(session: Session, resolver: Resolver, plan: Plan) -> str:
-    """Return the digest of a plan that was made with diffs."""
-    found = [(each, _lookup_part(session, it)) for each, it in sorted(resolver.found().items())]
+    """Return the digest of a plan. The plan must have been made with `diffs=True`."""
+    found = [
+        (instance_id, _lookup_part(session, result))
+        for instance_id, result in sorted(resolver.found().items())
+    ]
     parts = (
         [session.graph.name, session.graph.environment],
         _state_part(session),
@@ -46,46 +51,54 @@ def plan_digest(session: Session, resolver: Resolver, plan: Plan) -> str:
             sorted(plan.options.move_data),
             sorted(plan.options.adopt),
             found,
-            [each.object for each in plan.data_loss],
+            [loss.object for loss in plan.data_loss],
         ],
     )
-    hashes = (hashlib.sha256(json.dumps(each, default=str).encode()) for each in parts)
-    return "-".join([_VERSION, *(each.hexdigest()[:24] for each in hashes)])
+    hashes = (hashlib.sha256(json.dumps(part, default=str).encode()) for part in parts)
+    return "-".join([_VERSION, *(part_hash.hexdigest()[:24] for part_hash in hashes)])
 
 
 def validate_digest(text: str) -> None:
     if not re.fullmatch(rf"{_VERSION}(-[0-9a-f]{{24}}){{{len(_CAUSES)}}}", text):
-        raise Invalid("that is not a plan's digest", "Make one with `preview --save-plan FILE`.")
+        raise Invalid(
+            "the given plan is not a valid plan digest",
+            "Save a plan with `stackwire preview --save-plan FILE`.",
+        )
 
 
 def require_same_plan(reviewed: str, present: str) -> None:
     parts = zip(reviewed.split("-")[1:], present.split("-")[1:], _CAUSES, strict=True)
     for before, now, cause in parts:
         if before != now:
-            raise Refused(cause, "Preview it again, and review that. Nothing was changed.")
+            raise Refused(
+                cause,
+                "Run `stackwire preview` again, and review the new plan. Nothing was changed.",
+            )
 
 
 def _state_part(session: Session) -> Tree:
     records = sorted(session.store.records.items())
-    return [(each, record.intent.attempt, record.is_complete) for each, record in records]
+    return [
+        (instance_id, record.intent.attempt, record.is_complete) for instance_id, record in records
+    ]
 
 
 def _graph_part(session: Session, plan: Plan) -> Tree:
-    instances = [session.instances[each] for each in plan.dag]
-    particulars = graph_metadata_of(session.graph)
-    parts = [_instance_part(session, each) for each in instances]
+    instances = [session.instances[instance_id] for instance_id in plan.dag]
+    graph_metadata = graph_metadata_of(session.graph)
+    parts = [_instance_part(session, instance) for instance in instances]
     if any(map(unresolved_args_of, instances)):
-        # Nothing less than the graph's texts tells what `from` is to read.
+        # Only the graph's source texts say what the `from` args read.
         texts = texts_of(session.graph)
         parts += [text.splitlines() for text in (texts.document, *texts.composites.values())]
         parts.append(texts.outside_vars)
-    return [parts, particulars.exports, particulars.export_to]
+    return [parts, graph_metadata.exports, graph_metadata.export_to]
 
 
 def _instance_part(session: Session, instance: Instance) -> Tree:
     def stamped(leaf: Any) -> Tree:
         stored = codec.encode_reference(leaf)
-        # A lookup counts by what it finds, as each job may have credentials of its own.
+        # A lookup is compared by its result, because each CI job may have its own credentials.
         return stored if instance.unit.is_lookup else [stored, _content_digest(session, leaf)]
 
     return [
@@ -99,10 +112,10 @@ def _instance_part(session: Session, instance: Instance) -> Tree:
 
 
 def _content_digest(session: Session, leaf: Any) -> str:
-    """Return a digest of the file or the secret that a value names, if it names one."""
+    """Return the digest of the file or secret that a value refers to, or else an empty string."""
     if isinstance(leaf, Path) and (file := session.graph.path.parent / leaf.expanduser()).exists():
         return hashlib.sha256(content_of(file)).hexdigest()
-    # Before the first run there is no key, and without one a weak secret could be guessed.
+    # Before the first run there is no key, and a weak secret could be guessed from a plain hash.
     if isinstance(leaf, Secret) and session.store.records:
         is_read = secret_text_of(leaf) is not None
         return digest(leaf if is_read else session.keyring.resolve(leaf), session.key)
@@ -111,13 +124,18 @@ def _content_digest(session: Session, leaf: Any) -> str:
 
 def _steps_part(plan: Plan) -> Tree:
     return [
-        (each, step.action, step.result, sorted((it.object, it.action) for it in step.changes))
-        for each, step in sorted(plan.steps.items())
+        (
+            instance_id,
+            step.action,
+            step.result,
+            sorted((change.object, change.action) for change in step.changes),
+        )
+        for instance_id, step in sorted(plan.steps.items())
     ]
 
 
 def _lookup_part(session: Session, result: ProgramResult) -> Tree:
-    """Return what a lookup found, without the id that it may just have made up."""
+    """Return a lookup's result for the digest, without its identity id, which may be random."""
     outputs = json.dumps(codec.displayable(result.outputs, partial(_content_digest, session)))
     facts = dict(result.identity)
     return [outputs.replace(facts.pop("id", ""), ""), facts]

@@ -1,4 +1,4 @@
-"""What has changed behind Stackwire's back. Looking changes nothing."""
+"""Finds drift: changes made to live objects outside Stackwire. Nothing is modified."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,11 +17,11 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
     resolver = Resolver(session)
     cache = ReadCache()
 
-    def look(instance_id: str) -> Step:
+    def check(instance_id: str) -> Step:
         if instance_id not in session.store.records and instance_id not in session.store.damaged:
             return session.step(instance_id, "none", "done", "not deployed")
-        if doubt := AdoptionFlags(session).doubt(instance_id):
-            raise doubt
+        if unresolved_create := AdoptionFlags(session).unresolved_create(instance_id):
+            raise unresolved_create
         if changes := drift_of(session, resolver, instance_id, cache, asks_providers=True):
             return session.step(
                 instance_id, "update", "planned", describe_drift(changes), changes=changes
@@ -32,9 +32,9 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
         return session.step(instance_id, "none", "done", "no drift")
 
     wanted = session.ids(only)
-    known = (*session.instances, *session.departed())
-    unordered = dag_of(each for each in known if not only or each in wanted)
-    return session.phase("drift", unordered, look, lambda _: "none")
+    known = (*session.instances, *session.removed_ids())
+    unordered = dag_of(other_id for other_id in known if not only or other_id in wanted)
+    return session.phase("drift", unordered, check, lambda _: "none")
 
 
 def drift_of(
@@ -47,13 +47,14 @@ def drift_of(
 ) -> tuple[ObjectChange, ...]:
     """Return how an instance's objects have drifted.
 
-    `before` is what was deployed and `after` what is there now. An object that is gone has the
-    action `delete`.
+    In each field change, `before` is the deployed value and `after` the live value. A missing
+    object has the action `delete`.
     """
     record = session.store.records.get(instance_id)
     if not record:
         return ()
-    # Without a claim, only a provider can tell. In a remote backend, a stack is slow to read.
+    # Without claims, only a provider can find drift. Return early, as remote stacks are slow to
+    # read.
     is_claimed = any(not claim.is_tracked_by_id for claim in record.holdings.claims)
     if not is_claimed and (record.intent.is_lookup or not asks_providers):
         return ()
@@ -81,17 +82,24 @@ def _describe_change(change: ObjectChange) -> str:
 def with_repairs(
     changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]
 ) -> tuple[ObjectChange, ...]:
-    """Return a preview's changes with the repairs of drift added.
+    """Add the field changes that repair drift to a preview's changes.
 
-    A repair is the drift, read backwards. Pulumi compares with the state, and cannot show it.
+    A repair is the drift reversed. Pulumi cannot show it, because Pulumi compares with the state
+    and not with live objects.
     """
-    drift = {each.object: each.fields for each in drifted}
+    drift = {change.object: change.fields for change in drifted}
 
     def repaired(change: ObjectChange) -> ObjectChange:
         fields = {field.path: field for field in change.fields}
-        for moved in drift.get(change.object, ()):
-            declared = fields[moved.path].after if moved.path in fields else moved.before
-            fields[moved.path] = FieldChange(moved.path, moved.after, declared)
+        for drifted_field in drift.get(change.object, ()):
+            declared = (
+                fields[drifted_field.path].after
+                if drifted_field.path in fields
+                else drifted_field.before
+            )
+            fields[drifted_field.path] = FieldChange(
+                drifted_field.path, drifted_field.after, declared
+            )
         return replace(change, fields=tuple(fields.values()))
 
     return tuple(map(repaired, changes))

@@ -1,4 +1,4 @@
-"""What a command would do to the graph's exports, and which other graphs read those."""
+"""Works out how a command changes the graph's exports, and which graphs import them."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -17,25 +17,27 @@ from stackwire_engine.state.metadata import Export
 _REMOVED = "is removed"
 _CHANGES = "changes"
 _MAY_CHANGE = "may change"
-_LOSES_CREDENTIALS = "no longer carries the credentials of what it lies in, such as a kubeconfig"
+_LOSES_CREDENTIALS = (
+    "no longer includes the credentials of its parent, such as the cluster's kubeconfig"
+)
 _CONSEQUENCES = {
-    _REMOVED: "which breaks",
-    _CHANGES: "so run its readers next:",
-    _MAY_CHANGE: "so run its readers next:",
-    _LOSES_CREDENTIALS: "so readers that wire it need their own:",
+    _REMOVED: "which breaks the graphs that import it:",
+    _CHANGES: "so next run the graphs that import it:",
+    _MAY_CHANGE: "so next run the graphs that import it:",
+    _LOSES_CREDENTIALS: "so the graphs that import it need their own credentials:",
 }
 
 
 @dataclass(frozen=True)
 class ExportChange:
     instance: str
-    """The id of the one whose step tells of it."""
+    """The id of the instance whose step reports the change."""
     reason: str
     warning: str = ""
 
 
 def declared_exports(session: Session) -> dict[str, Wire]:
-    """Return the output behind each export, with its instance by id."""
+    """Return the output behind each export, as a wire that refers to an instance id."""
     return {
         name: Wire(session.graph.instances[wire.instance].id, wire.output)
         for name, wire in graph_metadata_of(session.graph).exports.items()
@@ -47,13 +49,13 @@ def recipients_of_exports(session: Session) -> list[str]:
 
 
 def decrypt_export(session: Session, export: Export) -> Tree:
-    """Return what the state has for one of this graph's own exports."""
+    """Decrypt and return the stored content of one of this graph's own exports."""
     return codec.decode(export.content, lambda: ExportCipher(session.key))
 
 
 def export_changes(session: Session, outputs: Mapping[str, Tree]) -> Iterator[ExportChange]:
-    """Yield what a run changes, given the outputs of those instances that could be planned."""
-    old = session.store.notebook.notes.exports
+    """Yield the changes to exports, given the outputs of the instances that could be planned."""
+    old = session.store.metadata.document.exports
     declared = declared_exports(session)
     for name, wire in declared.items():
         value = outputs[wire.instance].get(wire.output) if wire.instance in outputs else UNKNOWN
@@ -66,27 +68,27 @@ def export_changes(session: Session, outputs: Mapping[str, Tree]) -> Iterator[Ex
         yield _change(session, old[name].instance, name, _REMOVED)
 
 
-def exports_lost(session: Session, going: Collection[str]) -> Iterator[ExportChange]:
-    """Yield the exports that go when these instances are destroyed."""
-    for name, export in session.store.notebook.notes.exports.items():
-        if export.instance in going:
+def exports_lost(session: Session, to_destroy: Collection[str]) -> Iterator[ExportChange]:
+    """Yield a change for each export that is removed when these instances are destroyed."""
+    for name, export in session.store.metadata.document.exports.items():
+        if export.instance in to_destroy:
             yield _change(session, export.instance, name, _REMOVED)
 
 
 def with_export_changes(
     steps: Mapping[str, Step], changes: Iterable[ExportChange]
 ) -> dict[str, Step]:
-    """Return the steps with these changes in them."""
-    told = dict(steps)
+    """Return the steps, with each export change added to the step of its instance."""
+    updated = dict(steps)
     for change in changes:
-        step = told.get(change.instance)
+        step = updated.get(change.instance)
         if step and step.ok:
             if step.action == "none":
                 step = replace(step, action="update", reason=change.reason)
             if change.warning and change.warning not in step.warnings:
                 step = replace(step, warnings=(*step.warnings, change.warning))
-            told[change.instance] = step
-    return told
+            updated[change.instance] = step
+    return updated
 
 
 def _how_it_changes(session: Session, old: Export, value: Tree) -> str:
@@ -100,14 +102,14 @@ def _how_it_changes(session: Session, old: Export, value: Tree) -> str:
     if value != content[IMPORTED]:
         return _CHANGES
     if codec.has_secrets(old.content) and old.recipients != recipients_of_exports(session):
-        return "gets other recipients"
+        return "is encrypted for different recipients"
     return ""
 
 
 def _change(session: Session, instance_id: str, name: str, how: str) -> ExportChange:
     reason = f"export {name} {how}"
-    readerships = session.store.notebook.readerships
-    readers = ", ".join(each.reader for each in readerships if name in each.exports)
+    consumers = session.store.metadata.consumers
+    readers = ", ".join(consumer.reader for consumer in consumers if name in consumer.exports)
     if not readers or how not in _CONSEQUENCES:
         return ExportChange(instance_id, reason)
     return ExportChange(instance_id, reason, f"{reason}, {_CONSEQUENCES[how]} {readers}")

@@ -1,1 +1,1 @@
-"""What commands take and tell: options, events, results, history and their wording."""
+"""The input and output types of commands: options, events, results, run history and errors."""

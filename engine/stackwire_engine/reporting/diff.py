@@ -1,4 +1,4 @@
-"""Field-by-field differences between two trees, in the words that users see."""
+"""Computes field-by-field differences between two trees of values, formatted for display."""
 
 import json
 import re
@@ -13,8 +13,7 @@ from stackwire_engine.reporting.events import FieldChange
 def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChange]:
     """Yield each field in which two trees differ.
 
-    None counts as absent. A value is masked if the one that it replaces, or that replaces it, is
-    secret.
+    None counts as absent. If the old or the new value is a secret, both are masked.
     """
     if _are_both(dict, before, after):
         old = before or {}
@@ -44,9 +43,9 @@ def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChan
 
 
 def declared_fields_of(live: Tree, declared: Tree) -> Tree:
-    """Return a live object's declared fields, and every item of a declared list.
+    """Reduce a live object to the fields that were declared, so that the two can be compared.
 
-    Secrets stay secret.
+    A declared list keeps all of its live items. A field that was declared as a secret stays secret.
     """
     if live is not None and isinstance(declared, Secret):
         return live if isinstance(live, Secret) else Secret(json.dumps(live))
@@ -101,8 +100,9 @@ def _join_path(path: str, key: str) -> str:
 
 
 def _by_label(items: list[Tree]) -> dict[str, Tree]:
-    """Label a list's items by name if each has its own, so that an insertion does not show as a
-    change to all after it.
+    """Key a list's items by their `name` if all names are unique, or else by index.
+
+    With names as keys, an insertion does not show as a change to every later item.
     """
     names = [item.get("name") if isinstance(item, dict) else None for item in items]
     if all(isinstance(name, str) for name in names) and len(set(names)) == len(names):

@@ -1,13 +1,10 @@
-"""What a command reports as it goes, and what it comes to."""
+"""The events that a command emits while it runs, and the results that commands return."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from stackwire import StackwireError
-
-# MERGED stackwire_engine.reporting.events: What a command reports as it goes, and what it comes to.
-
 
 Action = Literal["create", "update", "delete", "none", "deferred"]
 Result = Literal["planned", "done", "failed", "blocked"]
@@ -16,9 +13,9 @@ Phase = Literal["plan", "apply", "destroy", "drift"]
 
 @dataclass(frozen=True)
 class FieldChange:
-    """Values are as users see them, with secrets masked.
+    """One changed field, with its values formatted for display and secrets masked.
 
-    None stands for a field that is not there.
+    None means that the field is absent.
     """
 
     path: str
@@ -40,24 +37,24 @@ class ObjectChange:
 
 @dataclass(frozen=True)
 class DataLoss:
-    """Data that a plan deletes or replaces, or that is missing and would be made anew."""
+    """Data that a plan deletes or replaces, or that is missing and would be recreated empty."""
 
     instance: str
     """The instance whose step loses the data."""
     object: str
     action: str
-    """`delete`, `replace` or `missing`."""
+    """How the data is lost: `delete`, `replace` or `missing`."""
     flag: str
     """The flag that allows the loss. Empty if the data is protected."""
     is_allowed: bool
-    """The command's flags allow the loss already, or the environment is disposable."""
+    """Whether the command's flags already allow the loss, or the environment is disposable."""
     move_flag: str = ""
     """The flag that would move the data instead. Empty if the data cannot be moved."""
 
 
 @dataclass(frozen=True)
 class Step:
-    """What a command does to one instance. If it failed or was blocked, `reason` says why."""
+    """What a command does to one instance. If the step failed or was blocked, `reason` says why."""
 
     instance: str
     unit: str
@@ -81,15 +78,15 @@ class Outcome:
     environment: str
     instances: Mapping[str, Step]
     revision: int | None = None
-    """The number of the revision that the command made, if it changed something."""
+    """The number of the revision that the command created, if it changed something."""
     back_to: int | None = None
-    """Of a rollback: the revision that it goes to. 0 is what stood before a failed run."""
+    """The revision that a rollback returns to. 0 means the state before a failed run."""
     rollback: "Outcome | None" = None
-    """Of an atomic run that failed: its way back."""
+    """The outcome of the automatic rollback, if this was an atomic run that failed."""
     digest: str | None = None
-    """Of a preview: what `Options.plan` takes, to run this plan and no other."""
+    """The digest of a previewed plan. Pass it as `Options.plan` to run exactly that plan."""
     objections: tuple[str, ...] = ()
-    """Of a preview: why a run would be refused."""
+    """The reasons why running the previewed plan would be refused."""
     data_loss: tuple[DataLoss, ...] = ()
     """The data that the plan loses."""
 
@@ -102,7 +99,7 @@ class Outcome:
         return any(step.action != "none" for step in self.instances.values())
 
     def to_json(self) -> dict[str, Any]:
-        """Return its JSON, without the keys that do not apply to its command."""
+        """Return the outcome as JSON, without the keys that do not apply to the command."""
         document = {"data_loss": (), **asdict(self)} | {
             "objections": self.objections if self.digest else None,
             "rollback": self.rollback and self.rollback.to_json(),
@@ -113,14 +110,14 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that the user should know, about no one instance."""
+    """A message for the user that is not about a particular instance."""
 
     message: str
 
 
 @dataclass(frozen=True)
 class Preparing:
-    """What the command is waiting for before it can begin, such as a tool."""
+    """Reports what the command is waiting for before it can start, such as a tool download."""
 
     message: str
 
@@ -133,7 +130,7 @@ class PhaseBegan:
 
 @dataclass(frozen=True)
 class Started:
-    """An instance has work to do. One that is skipped only finishes."""
+    """Work on an instance has started. A skipped instance emits only `Finished`."""
 
     instance: str
     action: Action
@@ -166,13 +163,13 @@ class PhaseEnded:
 Event = Notice | Preparing | PhaseBegan | Started | Progress | Logged | Finished | PhaseEnded
 Listener = Callable[[Event], None]
 Confirm = Callable[[Outcome], bool]
-"""Is shown the plan, and says whether to go on."""
+"""A callback that receives the plan, and returns whether to proceed."""
 
 
 class Refused(StackwireError):
-    """The command did not begin, and nothing was changed.
+    """The command was refused before it changed anything.
 
-    `plan` is what it had in mind, if it got that far.
+    `plan` is the command's plan, if planning had finished.
     """
 
     def __init__(self, cause: str, remedy: str = "", plan: Outcome | None = None) -> None:
@@ -181,14 +178,11 @@ class Refused(StackwireError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """The command was cancelled, and has stopped. `outcome` is how far it got."""
+    """The command was cancelled and has stopped. `outcome` says what was done until then."""
 
     def __init__(self, outcome: Outcome) -> None:
         super().__init__()
         self.outcome = outcome
-
-
-# MERGED stackwire_engine.reporting.results: What the commands that only read return.
 
 
 @dataclass(frozen=True)
@@ -203,41 +197,44 @@ class InstanceStatus:
     terminals: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     edits: str = ""
-    """How the file differs from what was deployed. Only a preview sees changes to secrets, files
-    and inputs.
+    """How the instance in the graph file differs from what was deployed.
+
+    Changes to secrets, files and input values are not included: only a preview finds those.
     """
     is_due: bool = False
-    """Whether it has a certificate, or anything else that expires, that a run must renew."""
+    """Whether a run must renew something of the instance that expires, such as a certificate."""
 
 
 @dataclass(frozen=True)
 class Revision:
-    """One command that changed an environment, as its backend remembers it."""
+    """The stored summary of one command that changed an environment."""
 
     number: int
     command: str
-    """`found` stands for what was deployed before any revision was kept."""
+    """The command's name, or `found` for what was already deployed before the first revision."""
     started: str
     user: str
     commit: str
-    """Empty outside a git checkout."""
+    """The git commit that the command ran from. Empty outside a git checkout."""
     has_local_edits: bool
-    """Whether the graph's folder differed from that commit."""
+    """Whether the graph's folder had uncommitted changes."""
     result: Literal["ok", "partial", "failed", "interrupted", "unfinished"]
-    """It is `partial` if it succeeded, and left some instances as a failed run had left them.
-    It is `unfinished` while it runs, and if it was killed.
+    """How the command ended.
+
+    `partial` means that it succeeded, but skipped instances that an earlier run left failed.
+    `unfinished` means that it is still running, or was killed.
     """
     back_to: int | None
-    """Of a rollback: the revision that it went to."""
+    """The revision that a rollback returned to."""
     vars: Mapping[str, str]
-    """Those that did not come from the file, each as YAML."""
+    """The vars whose values came from outside the graph file, each as YAML."""
     changed: tuple[str, ...]
-    """The instances that it set out to change."""
+    """The names of the instances that the command planned to change."""
 
 
 @dataclass(frozen=True)
 class Launch:
-    """A program to start."""
+    """The arguments and environment variables of a process to start."""
 
     argv: list[str]
     env: dict[str, str] = field(repr=False)

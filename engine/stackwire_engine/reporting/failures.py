@@ -1,4 +1,4 @@
-"""Says why an instance failed."""
+"""Turns exceptions into the failure messages of instances."""
 
 import sys
 import traceback
@@ -10,7 +10,7 @@ from stackwire import Busy, Deferred, StackwireError
 from stackwire.contract.errors import Throttled
 from stackwire.contract.late import is_output
 
-# The code around a unit's own, whose frames tell its author nothing.
+# Stack frames in these packages are hidden, because they do not help a unit's author.
 _FRAMEWORK_PACKAGES = frozenset(
     {
         "stackwire",
@@ -26,27 +26,32 @@ _FRAMEWORK_PACKAGES = frozenset(
 
 
 def describe_error(error: BaseException) -> str:
-    """Return why an instance failed.
+    """Return the message that tells the user why an instance failed.
 
-    Only a fault in a unit's own code comes with a traceback, for its author.
+    An unexpected exception, such as a bug in a unit's program, includes a traceback.
     """
     if isinstance(error, StackwireError):
         return str(error)
     if isinstance(error, ValidationError):
-        faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
-        is_late = any(is_output(each["input"]) for each in error.errors())
+        problems = (
+            f"{'.'.join(map(str, detail['loc']))}: {detail['msg']}" for detail in error.errors()
+        )
+        is_late = any(is_output(detail["input"]) for detail in error.errors())
         remedy = "\nA field that takes a Pulumi output must be declared `Late[T]`." * is_late
-        return _with_frames(f"not a valid {error.title}: {'; '.join(faults)}{remedy}", error, 0)
+        return _with_frames(f"not a valid {error.title}: {'; '.join(problems)}{remedy}", error, 0)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
     return _with_frames(f"{type(error).__name__}: {error}", error, 4)
 
 
-def _with_frames(text: str, error: BaseException, otherwise: int) -> str:
-    """Add the last frames of the author's own code, or else that many of any."""
+def _with_frames(text: str, error: BaseException, fallback_count: int) -> str:
+    """Append the last stack frames of the unit author's code to an error message.
+
+    If the traceback has no such frames, append its last `fallback_count` frames.
+    """
     frames = list(traceback.walk_tb(error.__traceback__))
-    own = [each for each in frames if _package_of(each[0]) not in _FRAMEWORK_PACKAGES]
-    shown = own[-4:] or frames[len(frames) - min(otherwise, len(frames)) :]
+    own = [frame for frame in frames if _package_of(frame[0]) not in _FRAMEWORK_PACKAGES]
+    shown = own[-4:] or frames[len(frames) - min(fallback_count, len(frames)) :]
     return f"{text}\n{''.join(traceback.StackSummary.extract(iter(shown)).format())}".rstrip()
 
 
@@ -57,12 +62,12 @@ def _package_of(frame: FrameType) -> str:
 
 def timeout_message(seconds: int, waiting_for: str) -> str:
     detail = f" ({waiting_for})" * bool(waiting_for)
-    return (
-        f"timed out after {seconds}s{detail}\nRaise the instance's `timeout`, if it needs longer."
-    )
+    return f"timed out after {seconds}s{detail}\nIf the instance needs longer, raise its `timeout`."
 
 
 def retry_class_of(error: BaseException) -> type[StackwireError]:
-    """Return the class of error that tells the engine whether to try again."""
-    kinds = (each for each in (Deferred, Throttled, Busy) if isinstance(error, each))
+    """Return the error's base class that tells the engine whether and how to retry."""
+    kinds = (
+        error_class for error_class in (Deferred, Throttled, Busy) if isinstance(error, error_class)
+    )
     return next(kinds, StackwireError)

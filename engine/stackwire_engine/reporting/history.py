@@ -1,4 +1,4 @@
-"""A bounded record of the runs made from this checkout, with a log for each instance."""
+"""Keeps a local history of the latest runs from this checkout, with a log for each instance."""
 
 import json
 import shutil
@@ -22,7 +22,9 @@ class PastRun:
     command: str
     started: str
     result: str
-    """`ok`, `failed`, `refused` or `interrupted`; `unfinished` while it runs, and if it was killed.
+    """How the run ended: `ok`, `failed`, `refused` or `interrupted`.
+
+    A run that is still running, or was killed, is `unfinished`.
     """
     instances: dict[str, Any]
     folder: Path
@@ -40,7 +42,7 @@ def past_runs(folder: Path) -> Iterator[PastRun]:
 
 
 def erase_from_runs(folder: Path, instance: str) -> None:
-    """Delete an instance's logs from the recorded runs, and the reasons for which it ran."""
+    """Delete an instance's logs, and the reasons why it ran, from the local run history."""
     for run in past_runs(folder):
         (run.folder / _log_name(instance)).unlink(missing_ok=True)
         if instance in run.instances:
@@ -50,7 +52,10 @@ def erase_from_runs(folder: Path, instance: str) -> None:
 
 
 class RunRecorder:
-    """Writing history never fails a run: on a full disk, the state needs the room more."""
+    """Writes one run's result and logs to the local run history.
+
+    Write errors are ignored, so that a full disk does not fail the run because of its history.
+    """
 
     def __init__(self, folder: Path, command: str) -> None:
         self._started = datetime.now(UTC)
@@ -60,7 +65,7 @@ class RunRecorder:
             shutil.rmtree(old, ignore_errors=True)
         self.finish("unfinished", None)
 
-    def hear(self, event: Event) -> None:
+    def record(self, event: Event) -> None:
         match event:
             case Logged(instance, text) | Progress(instance, text):
                 self._append(instance, text)
@@ -91,7 +96,7 @@ class RunRecorder:
             with file.open("a", encoding="utf-8", errors="replace") as log:
                 log.write(f"{datetime.now(UTC):%H:%M:%S} {text}\n")
             if file.stat().st_size > MAX_LOG_BYTES:
-                # The end of a log says why it failed.
+                # Keep the end of the log, which has the cause of a failure.
                 file.write_bytes(
                     b"(earlier lines dropped)\n" + file.read_bytes()[-MAX_LOG_BYTES // 2 :]
                 )

@@ -4,60 +4,61 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """How to preview or run. Collections hold names of instances."""
+    """Options for a preview or a run. The collections hold instance names."""
 
     only: Collection[str] = ()
-    """Just these, and what they need."""
+    """Run only these instances and their dependencies."""
     dependents: bool = False
-    """With `only`: also what reads them."""
+    """With `only`: also run the instances that depend on the selected ones."""
     force: bool = False
-    """Apply even what has not changed: the instances in `only`, or else all."""
+    """Apply instances even if they are unchanged: those in `only`, or else all."""
     recreate: Collection[str] = ()
-    """Destroy these, and make them anew."""
+    """Destroy these instances and create them again."""
     prune: bool = False
-    """Destroy the instances that left the file."""
+    """Destroy the instances that were removed from the graph file."""
     refresh: bool = False
-    """Also look for drift in providers' resources, and repair it."""
+    """Also ask the Pulumi providers to check their resources for drift, and repair it."""
     no_refresh: bool = False
-    """Trust the state, and look for no drift."""
+    """Trust the state, and skip the check for drift."""
     adopt: Collection[str] = ()
-    """These may take over objects that exist and are someone else's.
+    """Let these instances take over existing objects that they do not own.
 
-    A provider's resource is named by its id: `NAME=ID`, or `NAME:RESOURCE=ID` among several.
+    For a provider's resource, give its id: `NAME=ID`, or `NAME:RESOURCE=ID` if the instance has
+    several resources.
     """
     assume_absent: Collection[str] = ()
-    """What a run of these began to create, before it was cut off, is known not to exist."""
+    """For these instances, assume that resources whose creation was interrupted do not exist."""
     allow_data_loss: Collection[str] = ()
-    """The instances, patterns or objects whose data may be lost."""
+    """Allow losing the data of these instances, name patterns or objects."""
     move_data: Collection[str] = ()
-    """Where an update of these would replace data, copy the data to the new object."""
+    """Where an update of these instances would replace data, copy the data to the new object."""
     accept_rebuilt: bool = False
-    """Go on although data is missing, or a cluster or a provider's place has become another."""
+    """Proceed even if data is missing, or the cluster or account is not the one deployed to."""
     rotate: Collection[str] = ()
-    """Make these instances' generated secrets anew. With `only`, nothing else may change."""
+    """Regenerate these instances' generated secrets. With `only`, nothing else may change."""
     atomic: bool = False
     """If an instance fails, roll back to the last good revision."""
     plan: str | None = None
-    """The `digest` of a preview. The run is refused unless its plan is that one."""
+    """The `digest` of a preview. The run is refused if its plan differs from the previewed one."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RollbackOptions:
-    """How to go back to an earlier revision. Collections hold names of instances."""
+    """Options for a rollback. The collections hold instance names."""
 
     to: int | None = None
-    """By default, the last good revision before the present one."""
+    """The revision to return to. The default is the last successful one before the current one."""
     keep: Collection[str] = ()
-    """Leave these as they are now."""
+    """Leave these instances as they are now."""
     rerun: Collection[str] = ()
-    """Let the Jobs and the Helm hooks of these run, as the revision has them."""
+    """Run these instances' Jobs and Helm hooks again, as the revision defines them."""
     prune: bool = False
-    """Destroy all instances that the revision does not have. Their data still needs consent."""
+    """Destroy all instances that the revision lacks. Losing their data still needs consent."""
     allow_data_loss: Collection[str] = ()
-    """The instances, patterns or objects whose data may be lost."""
+    """Allow losing the data of these instances, name patterns or objects."""
     move_data: Collection[str] = ()
-    """Where going back would replace the data of these, copy the data to the earlier object."""
+    """Where the rollback would replace these instances' data, copy it to the earlier object."""
     adopt: Collection[str] = ()
-    """These may take over objects that exist, such as those of an instance that was forgotten."""
+    """Let these instances take over existing objects, such as those of a forgotten instance."""
     accept_rebuilt: bool = False
-    """Go on although data is missing."""
+    """Proceed even though data is missing."""

@@ -1,1 +1,1 @@
-"""Changes the world and the state: applying, destroying, forgetting."""
+"""Changes live objects and the state: applies plans, rolls back, takes and restores backups."""

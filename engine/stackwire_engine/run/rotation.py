@@ -1,4 +1,4 @@
-"""Makes sure that `rotate` deploys new secrets, and nothing else."""
+"""Ensures that `stackwire rotate` deploys new secrets, and no other change."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -19,7 +19,7 @@ from stackwire_engine.state.sensitive_args import decrypted_spec
 
 
 def with_deployed_vars(session: Session, options: Options) -> AbstractContextManager[Session]:
-    """Return a session whose vars are those that the selected instances were deployed with."""
+    """Return a session with the var values that the selected instances were deployed with."""
     fewest = len(refusals_of_edits(session, options))
     best = None
     for graph in _with_earlier_vars(session) if fewest else ():
@@ -34,7 +34,7 @@ def with_deployed_vars(session: Session, options: Options) -> AbstractContextMan
 
 
 def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
-    """Return a refusal for each selected instance that the file has other than it is deployed."""
+    """Return a refusal for each selected instance that has undeployed changes in the graph file."""
     remedy = "A rotation changes only secrets. Run the graph first, and then rotate."
     refusals = []
     for instance_id in select_for_run(session, options).running:
@@ -54,8 +54,8 @@ def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
 def _edited_files(session: Session, spec: Spec) -> Iterator[str]:
     stored: list[dict[str, str]] = []
     codec.map_tagged(spec.args, stored.append)
-    for file in (each for each in stored if each.keys() >= {"path", "digest"}):
-        with suppress(StackwireError):  # The plan tells of a file that cannot be read.
+    for file in (reference for reference in stored if reference.keys() >= {"path", "digest"}):
+        with suppress(StackwireError):  # The plan reports a file that cannot be read.
             content = content_of(session.graph.path.parent / Path(file["path"]).expanduser())
             if session.key.digest(content) != file["digest"]:
                 yield f"{file['path']} changed"
@@ -64,13 +64,14 @@ def _edited_files(session: Session, spec: Spec) -> Iterator[str]:
 def _with_earlier_vars(session: Session) -> Iterator[Graph]:
     """Yield the graph with the vars of each revision, newest first.
 
-    After a failed run or one with `--only`, the newest revision's are not those of every instance.
+    After a failed run, or a run with `--only`, some instances were deployed with older vars than
+    the newest revision's.
     """
-    notebook = session.store.notebook
+    metadata = session.store.metadata
     read = graph_metadata_of(session.location.graph).with_earlier_vars
-    remembered = notebook.deployed_vars(session.store.records)
-    given = (tuple(each.vars.items()) for each in reversed(notebook.history.revisions))
+    remembered = metadata.deployed_vars(session.store.records)
+    given = (tuple(revision.vars.items()) for revision in reversed(metadata.history.revisions))
     for values in dict.fromkeys(given) if read else ():
         assert read
-        with suppress(StackwireError):  # Today's file may not take those values.
+        with suppress(StackwireError):  # The current graph file may reject those values.
             yield session.location.redirected(read(remembered | dict(values)))

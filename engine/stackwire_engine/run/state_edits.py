@@ -1,4 +1,4 @@
-"""Changes to the state alone."""
+"""Edits the state without touching live objects: forgetting, unlocking and updating records."""
 
 from collections.abc import Callable, Collection, Iterable
 
@@ -18,19 +18,20 @@ def plan_forget(session: Session, names: Collection[str]) -> dict[str, Step]:
                 f"'{session.name(instance_id)}' is not in the state", "There is nothing to forget."
             )
     stranded = sorted(
-        session.name(each)
-        for each, record in store.records.items()
-        if each not in forgotten
+        session.name(instance_id)
+        for instance_id, record in store.records.items()
+        if instance_id not in forgotten
         and any(Credential(name).issuer in forgotten for name in record.holdings.credentials)
     )
     if stranded:
         raise Refused(
-            f"{', '.join(stranded)} could then not be destroyed safely",
-            "Forget or destroy those as well.",
+            f"cannot forget that instance: {', '.join(stranded)} could then not be destroyed "
+            "safely, for lack of its credentials",
+            "Forget or destroy those instances as well.",
         )
     return {
-        each: session.step(each, "delete", "planned", "forgotten; its objects stay")
-        for each in forgotten
+        instance_id: session.step(instance_id, "delete", "planned", "forgotten; its objects stay")
+        for instance_id in forgotten
     }
 
 
@@ -47,7 +48,7 @@ def unlock(
     stacks = [stack for stack in backend.stacks() if stack.startswith(f"{environment}.")]
     locks = {holder.stack: str(holder) for holder in lock_holders(environment, stacks)}
     if confirm and not confirm(list(locks.values())):
-        raise Refused("not confirmed; nothing was changed")
+        raise Refused("the command was not confirmed, so nothing was changed")
     for stack in stacks:
         backend.unlock(stack)
         if stack in locks:
@@ -56,7 +57,7 @@ def unlock(
 
 
 def mark_unfinished(session: Session, instance_ids: Iterable[str]) -> None:
-    """Mark these instances as unfinished, before their objects go with another's."""
+    """Mark these instances as unfinished, so that the next run applies them again."""
     store = session.store
     for instance_id in instance_ids:
         if checkpoint := store.checkpoint(instance_id):
@@ -66,12 +67,12 @@ def mark_unfinished(session: Session, instance_ids: Iterable[str]) -> None:
 
 
 def drop_postponed(session: Session, instance_id: str) -> None:
-    """Take the claims on an instance's postponed objects, which are gone now, out of its record."""
+    """Remove the claims on an instance's postponed objects from its record, after deleting them."""
     store = session.store
     record = store.records[instance_id]
     checkpoint = store.checkpoint(instance_id)
     if not (checkpoint and record.completion and record.completion.declared and record.is_complete):
-        return  # The next run finds them gone.
+        return  # The next run will find that the objects are gone.
     update = {
         "holdings": record.completion.declared,
         "postponed": [],
@@ -81,4 +82,4 @@ def drop_postponed(session: Session, instance_id: str) -> None:
     text = record.completion.model_copy(update=update).model_dump_json()
     if completed := checkpoint.completed(text):
         session.backend.rewrite(store.stack_of(instance_id), completed, session.notify)
-        store.note(instance_id, completed)
+        store.update_record(instance_id, completed)

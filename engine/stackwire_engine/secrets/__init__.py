@@ -1,1 +1,1 @@
-"""The user's key, the encrypted file beside a graph, and the key that state is encrypted with."""
+"""Encryption: the user's key, a graph's secrets file, and the key that encrypts the state."""

@@ -1,4 +1,7 @@
-"""Everything secret that one command needs: the state's key, and the values behind references."""
+"""A graph's age-encrypted secrets file, and the keyring through which a command reads secrets.
+
+The secrets file is stored next to the graph file, and is safe to commit.
+"""
 
 import os
 import re
@@ -22,9 +25,6 @@ from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets import age
 from stackwire_engine.secrets.state_key import KeyCopy, StateKey
 
-# MERGED stackwire_engine.secrets.secrets_file: The age-encrypted file beside a graph. It is safe to commit.
-
-
 FORMAT = 1
 _HEADER = "# Encrypted with age, and safe to commit. Edit it with `stackwire secret`.\n"
 
@@ -35,23 +35,9 @@ class _Content(BaseModel):
     format: int
     recipients: list[str]
     removed: list[str] | None = None
-    """The former recipients, once for each removal. The state's passphrase must be newer."""
+    """The removed recipients, once per removal. After each, the state needs a new passphrase."""
     passphrase: str | None = None
     secrets: dict[str, str] = {}
-
-
-class _DuplicateKey(Exception):
-    pass
-
-
-class _Loader(yaml.BaseLoader):
-    """A merge can leave two entries of one name, and nobody can see which is the right one."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        for name, count in Counter(str(key.value) for key, _ in node.value).items():
-            if count > 1:
-                raise _DuplicateKey(repr(name))
-        return super().construct_mapping(node, deep)
 
 
 class SecretsFile:
@@ -64,7 +50,7 @@ class SecretsFile:
         *,
         on_event: Listener | None = None,
     ) -> None:
-        """Open the secrets of a graph, which is given as its file or its folder."""
+        """Open the secrets file of a graph. `graph` is the path of the graph's file or folder."""
         graph_path = locate(Path(graph)) if Path(graph).is_dir() else Path(graph)
         infix = "" if environment == DEFAULT_ENVIRONMENT else f".{environment}"
         self.path = graph_path.with_name(f"{graph_path.stem}{infix.replace('*', '_')}.secrets.yaml")
@@ -77,12 +63,13 @@ class SecretsFile:
     def get(self, name: str) -> str:
         content = self._read()
         self._require(name, content)
-        return self._open(content.secrets[name], content)
+        return self._decrypt(content.secrets[name], content)
 
     def set(self, name: str, value: str) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_][\w./-]{0,127}", name, re.ASCII):
             raise Invalid(
-                "that is not a valid name for a secret", "Use up to 128 letters, digits and . _ - /"
+                "the secret's name is not valid",
+                "Use up to 128 letters, digits and the characters . _ - /",
             )
         with self._editing() as content:
             content.secrets[name] = age.encrypt(value, content.recipients)
@@ -98,38 +85,42 @@ class SecretsFile:
     def add_recipient(self, public_key: str) -> None:
         age.parse_recipient(public_key)
         with self._editing() as content:
-            self._encrypt_anew(content, sorted({*content.recipients, public_key}))
+            self._reencrypt(content, sorted({*content.recipients, public_key}))
 
     def remove_recipient(self, public_key: str) -> None:
-        """Encrypt the file anew without this key. The next run does so with the state."""
+        """Re-encrypt the file without this recipient. The next run re-encrypts the state."""
         if public_key not in self.recipients():
             raise Invalid(
-                "that key is not a recipient", "`stackwire secret recipients` lists them."
+                f"the given public key is not a recipient of {self.path.name}",
+                "`stackwire secret recipients` lists the recipients.",
             )
         with self._editing() as content:
             if content.recipients == [public_key]:
                 raise Invalid(
-                    "nobody could read the file without its last recipient",
-                    "Add another one first.",
+                    f"cannot remove the last recipient of {self.path.name}: nobody could decrypt "
+                    "the file",
+                    "Add another recipient first, with `stackwire secret add-recipient`.",
                 )
-            self._encrypt_anew(content, [each for each in content.recipients if each != public_key])
+            self._reencrypt(
+                content, [recipient for recipient in content.recipients if recipient != public_key]
+            )
             content.removed = [*(content.removed or ()), public_key]
 
     def _removed(self) -> list[str]:
         return self._read().removed or []
 
     def _require_access(self) -> None:
-        """Raise unless the user's key opens the file."""
+        """Raise unless the user's key can decrypt the secrets file."""
         content = self._read()
         if sealed := content.passphrase or next(iter(content.secrets.values()), None):
-            self._open(sealed, content)
+            self._decrypt(sealed, content)
 
     def _passphrase(self) -> str | None:
         content = self._read()
-        return content.passphrase and self._open(content.passphrase, content)
+        return content.passphrase and self._decrypt(content.passphrase, content)
 
-    def _keep_passphrase(self, passphrase: str, removed: Sequence[str]) -> str:
-        """Store it, unless it is there already, and return it as stored."""
+    def _store_passphrase(self, passphrase: str, removed: Sequence[str]) -> str:
+        """Store the state's passphrase in the file if needed, and return its ciphertext."""
         if self._passphrase() != passphrase:
             with self._editing() as content:
                 content.passphrase = age.encrypt(passphrase, content.recipients)
@@ -144,28 +135,29 @@ class SecretsFile:
             cause = f"{self.path.name} has no secret {name!r}"
             raise Invalid(cause, f"{hint} {remedy}" if hint.startswith("Did") else remedy)
 
-    def _encrypt_anew(self, content: _Content, recipients: list[str]) -> None:
-        def again(sealed: str) -> str:
-            return age.encrypt(self._open(sealed, content), recipients)
+    def _reencrypt(self, content: _Content, recipients: list[str]) -> None:
+        def reencrypt(sealed: str) -> str:
+            return age.encrypt(self._decrypt(sealed, content), recipients)
 
-        content.secrets = {name: again(sealed) for name, sealed in content.secrets.items()}
-        content.passphrase = content.passphrase and again(content.passphrase)
+        content.secrets = {name: reencrypt(sealed) for name, sealed in content.secrets.items()}
+        content.passphrase = content.passphrase and reencrypt(content.passphrase)
         content.recipients = recipients
 
-    def _open(self, sealed: str, content: _Content) -> str:
+    def _decrypt(self, sealed: str, content: _Content) -> str:
         identities = age.own_identities()
         if (text := age.decrypt(sealed, identities)) is not None:
             return text
         if any(str(identity.to_public()) in content.recipients for identity in identities):
             raise StackwireError(
-                f"an entry in {self.path} is damaged", "Restore the file from version control."
+                f"an encrypted value in {self.path} is damaged",
+                "Restore the file from version control.",
             )
-        problem = "does not open" if identities else "is missing, and is needed to open"
+        problem = "cannot decrypt" if identities else "is missing, and is needed to decrypt"
         raise StackwireError(
-            f"the key {age.key_origin()} {problem} {self.path}",
-            f"Restore your key there, or set ${age.KEY_VARIABLE}. "
-            "Or send the output of `stackwire secret key` "
-            "to a recipient, who runs `stackwire secret add-recipient`. Nothing was changed.",
+            f"your key ({age.key_origin()}) {problem} {self.path}",
+            f"Restore your key there, or set ${age.KEY_VARIABLE}. Or send the output of "
+            "`stackwire secret key` to a recipient of the file, who runs "
+            "`stackwire secret add-recipient`. Nothing was changed.",
         )
 
     def _read(self) -> _Content:
@@ -175,14 +167,15 @@ class SecretsFile:
             data = yaml.load(read_text(self.path).text, _Loader)
             if int(data["format"]) > FORMAT:
                 raise StackwireError(
-                    f"{self.path} is newer than this Stackwire reads", "Upgrade Stackwire."
+                    f"{self.path} was written by a newer version of Stackwire", "Upgrade Stackwire."
                 )
             return _Content.model_validate(data)
-        except _DuplicateKey as twice:
+        except _DuplicateKey as duplicate:
             remedy = (
-                "Keep one of the two lines. If unsure which, remove both and set the secret again."
+                "Delete one of the two entries. If you are unsure which, delete both and set the "
+                "secret again."
             )
-            raise Invalid(f"{self.path} has {twice} twice", remedy) from None
+            raise Invalid(f"{self.path} has the key {duplicate} twice", remedy) from None
         except (
             TextError,
             yaml.YAMLError,
@@ -193,11 +186,11 @@ class SecretsFile:
             RecursionError,
         ):
             remedy = "Resolve any merge conflict in it, or restore it from version control."
-            raise Invalid(f"{self.path} is not a readable secrets file", remedy) from None
+            raise Invalid(f"{self.path} is not a valid secrets file", remedy) from None
 
     @contextmanager
     def _editing(self) -> Iterator[_Content]:
-        # The folder is locked, as the file itself is replaced by every edit.
+        # Lock the folder, because every edit replaces the file.
         folder = os.open(self.path.parent, os.O_RDONLY)
         try:
             flock(folder, LOCK_EX)
@@ -213,11 +206,12 @@ class SecretsFile:
             os.close(folder)
 
 
-# MERGED stackwire_engine.secrets.keyring: Everything secret that one command needs: the state's key, and the values behind references.
-
-
 class Keyring:
-    """An environment's own secrets, and then those of its pattern, which all of its like share."""
+    """Gives one command the state's key and the values of the graph's secrets.
+
+    A secret is looked up in the environment's own secrets file first. If the environment matches a
+    pattern such as `pr-*`, the pattern's shared secrets file is next.
+    """
 
     def __init__(self, graph: Graph, on_event: Listener, sandbox_key: Path | None) -> None:
         self._graph = graph
@@ -229,9 +223,9 @@ class Keyring:
         self._removed_in_state: Counter[str] = Counter()
 
     def state_key(self, copies: Iterable[KeyCopy]) -> StateKey:
-        """Return the key of the existing state.
+        """Return the key that the existing state is encrypted with.
 
-        Where there is no state and no key yet, a new one, not yet kept.
+        If there is no state and no key yet, return a new key, which is not stored yet.
         """
         copies = list(copies)
         if self._sandbox_key:
@@ -239,14 +233,14 @@ class Keyring:
         text = self._file._passphrase()
         key = StateKey.from_text(text) if text else StateKey(removed=(*self._removed().elements(),))
         if unknown := [
-            each for each in set(copies) if each.public and not key.passphrase_for(each)
+            copy for copy in set(copies) if copy.public and not key.passphrase_for(copy)
         ]:
-            key = self._recovered(unknown)
+            key = self._recover_key(unknown)
         self._removed_in_state = Counter(key.removed)
         return key
 
     def renewed(self, key: StateKey) -> StateKey:
-        """Return the key with a new passphrase, if a former recipient knows the present one."""
+        """Return the key with a new passphrase, if a removed recipient knows the current one."""
         removed = self._removed() | Counter(key.removed)
         if self._sandbox_key or removed == Counter(key.removed) or self._is_former_recipient():
             return key
@@ -263,43 +257,49 @@ class Keyring:
         files = filter(None, (self._file, self._shared))
         return Counter(recipient for file in files for recipient in file._removed())
 
-    def _recovered(self, copies: list[KeyCopy]) -> StateKey:
-        """Return the newest key among the stacks' copies."""
+    def _recover_key(self, copies: list[KeyCopy]) -> StateKey:
+        """Recover the newest state key from the encrypted copies that the stacks hold."""
         identities = age.own_identities()
         texts = filter(None, (age.decrypt(copy.sealed, identities) for copy in copies))
-        newest = max(map(StateKey.from_text, texts), key=lambda it: len(it.earlier), default=None)
+        newest = max(map(StateKey.from_text, texts), key=lambda key: len(key.earlier), default=None)
         if newest and all(map(newest.passphrase_for, copies)):
             return newest
         if self._shared:
             raise StackwireError(
-                f"the key {age.key_origin()} does not open this environment's state",
-                f"Use the key that deployed it, or have yours added to {self._shared.path.name}. "
-                "That counts once the other key has changed an instance, or run one with "
-                "`--force`. Nothing was changed.",
+                f"your key ({age.key_origin()}) cannot decrypt this environment's state",
+                "Use the key that deployed the environment, or have your key added to "
+                f"{self._shared.path.name}. An added key works after the deploying key has "
+                "changed an instance, or has run one with `--force`. Nothing was changed.",
             )
         raise StackwireError(
-            f"the state is encrypted under a passphrase that is not in {self._file.path}",
-            f"Restore that file, or the key that first deployed this graph, as {age.key_origin()}. "
-            "Nothing was changed.",
+            f"the state is encrypted with a passphrase that is not in {self._file.path}",
+            "Restore that file, or put the key that first deployed this graph in "
+            f"{age.key_origin()}. Nothing was changed.",
         )
 
     def keep(self, key: StateKey) -> KeyCopy:
-        """Store the key before any state is written under it."""
+        """Store the state's key, and return the encrypted copy that goes into each stack.
+
+        Call this before any state is encrypted with the key.
+        """
         if self._sandbox_key:
             return KeyCopy(public=key.public, sealed="")
-        # A pull request's job cannot commit a file, so only the stacks hold a pattern's key. A file
-        # from before a removal must not get the key either.
+        # A pull request's CI job cannot commit a file, so the key of an environment that matches a
+        # pattern is stored only in its stacks. A secrets file that still lists a removed recipient
+        # must not get the key either.
         if self._shared or not self.recipients().issuperset(self._file.recipients()):
             recipients = {age.own_recipient_with_notice(self._on_event), *self.recipients()}
             return KeyCopy(public=key.public, sealed=age.encrypt(key.text, recipients))
-        return KeyCopy(public=key.public, sealed=self._file._keep_passphrase(key.text, key.removed))
+        return KeyCopy(
+            public=key.public, sealed=self._file._store_passphrase(key.text, key.removed)
+        )
 
     def recipients(self) -> set[str]:
-        """Return the public keys that open the environment's secrets."""
+        """Return the public keys that can decrypt the environment's secrets."""
         found = {key for file in (self._file, self._shared) if file for key in file.recipients()}
         if self._shared and not found:
             return {str(identity.to_public()) for identity in age.own_identities()[:1]}
-        # This checkout's file may be older than a removal that the state knows of.
+        # The secrets file in this checkout may still list a recipient that was removed since.
         return found - (self._removed_in_state - self._removed()).keys()
 
     def resolve(self, secret: Secret) -> Secret:
@@ -326,18 +326,33 @@ class Keyring:
 
 
 def without_final_newline(text: str) -> str:
-    """Return a one-line secret without its line break.
+    """Remove the trailing newline from a one-line secret.
 
-    Editors and `echo` end a password with a newline. A text of several lines, such as a key, needs
-    its own.
+    Editors and `echo` add a newline to a password. A secret of several lines, such as a private
+    key, needs its trailing newline and keeps it.
     """
     line = text.removesuffix("\n").removesuffix("\r")
     return text if "\n" in line else line
 
 
+class _DuplicateKey(Exception):
+    pass
+
+
+class _Loader(yaml.BaseLoader):
+    """A YAML loader that rejects duplicate keys, which a git merge can leave behind."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        for name, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise _DuplicateKey(repr(name))
+        return super().construct_mapping(node, deep)
+
+
 def _read_variable(name: str) -> str:
     if not os.environ.get(name):
         raise Invalid(
-            f"the environment variable {name} is not set, or is empty", "Set it to the secret."
+            f"the environment variable {name} is not set, or is empty",
+            "Set it to the secret's value.",
         )
     return os.environ[name]

@@ -1,4 +1,4 @@
-"""The key that an environment's state is encrypted with."""
+"""The key that encrypts an environment's state, and the cipher for secrets in its exports."""
 
 import hmac
 from collections.abc import Collection
@@ -8,15 +8,12 @@ from typing import Self
 from stackwire import StackwireError
 from stackwire_engine.secrets import age
 
-# MERGED stackwire_engine.secrets.state_key: The key that an environment's state is encrypted with.
-
-
 _REMOVED_PREFIX = "# removed "
 
 
 @dataclass(frozen=True)
 class KeyCopy:
-    """The state's passphrase as the secrets file holds it, kept in case that file is lost."""
+    """An encrypted copy of the state's key, kept in each stack in case the secrets file is lost."""
 
     public: str
     sealed: str
@@ -24,17 +21,17 @@ class KeyCopy:
 
 @dataclass(frozen=True)
 class StateKey:
-    """The generated passphrase of an environment's stacks.
+    """The generated passphrase that encrypts an environment's Pulumi stacks.
 
-    It is an age key too, which seals the secrets in Stackwire's own records. So those can be opened
-    without starting Pulumi.
+    The passphrase is also an age key, which encrypts the secrets in Stackwire's own records. Those
+    secrets can therefore be decrypted without starting Pulumi.
     """
 
     passphrase: str = field(default_factory=lambda: str(age.new_identity()), repr=False)
     earlier: tuple[str, ...] = field(default=(), repr=False)
-    """The passphrases that it has replaced, oldest first. Nothing new is sealed with them."""
+    """The previous passphrases, oldest first. Nothing new is encrypted with them."""
     removed: tuple[str, ...] = ()
-    """The recipients that were removed before the passphrase was made, once for each removal."""
+    """The recipients removed before this passphrase was generated, once per removal."""
 
     @classmethod
     def from_text(cls, text: str) -> Self:
@@ -47,8 +44,10 @@ class StateKey:
 
     @property
     def text(self) -> str:
-        """The key as it is stored, which is the form of an age key file."""
-        return "\n".join([*self.passphrases, *(_REMOVED_PREFIX + each for each in self.removed)])
+        """The key in its stored form, which is that of an age key file."""
+        return "\n".join(
+            [*self.passphrases, *(_REMOVED_PREFIX + recipient for recipient in self.removed)]
+        )
 
     @property
     def passphrases(self) -> tuple[str, ...]:
@@ -63,48 +62,57 @@ class StateKey:
         return _public_key(self.passphrase)
 
     def passphrase_for(self, copy: KeyCopy) -> str | None:
-        """Return the passphrase of the stack that holds this copy, if the key has it."""
-        return next((each for each in self.passphrases if _public_key(each) == copy.public), None)
+        """Return the passphrase that matches a stack's key copy, or None if there is none."""
+        return next(
+            (
+                passphrase
+                for passphrase in self.passphrases
+                if _public_key(passphrase) == copy.public
+            ),
+            None,
+        )
 
-    def is_newest_for(self, sealed: str) -> bool:
-        """Whether the text is sealed with the newest passphrase."""
-        return age.decrypt(sealed, [age.parse_identity(self.passphrase)]) is not None
+    def is_newest_for(self, ciphertext: str) -> bool:
+        """Whether the ciphertext was encrypted with the newest passphrase."""
+        return age.decrypt(ciphertext, [age.parse_identity(self.passphrase)]) is not None
 
     def encrypt(self, text: str) -> str:
         return age.encrypt(text, [self.public])
 
-    def open(self, sealed: str) -> str:
-        text = age.decrypt(sealed, self.identities)
+    def decrypt(self, ciphertext: str) -> str:
+        text = age.decrypt(ciphertext, self.identities)
         if text is None:
             raise StackwireError(
-                "a secret in the state is damaged", "Restore the state from a backup."
+                "a secret in the state is damaged, and cannot be decrypted",
+                "Restore the state from a backup.",
             )
         return text
 
     def digest(self, content: bytes) -> str:
-        """Return a keyed digest, from which a weak secret cannot be guessed.
+        """Return an HMAC of the content, so that a weak secret cannot be guessed from its digest.
 
-        The first passphrase stays its key. With another, every instance that has a secret would
-        run again.
+        The HMAC key is always the first passphrase. Otherwise, changing the passphrase would rerun
+        every instance that has a secret.
         """
         return hmac.new(self.passphrases[0].encode(), content, "sha256").hexdigest()
 
     def derived(self, name: str, outlasts_state: bool) -> str:
-        """Return a secret for that name. What must outlast the state keeps the first key."""
+        """Derive a secret from the passphrase and a name.
+
+        With `outlasts_state`, the first passphrase is used, so re-encrypting the state does not
+        change the secret.
+        """
         passphrase = self.passphrases[0] if outlasts_state else self.passphrase
         return hmac.new(passphrase.encode(), f"derived {name}".encode(), "sha256").hexdigest()
 
 
-def _public_key(passphrase: str) -> str:
-    return str(age.parse_identity(passphrase).to_public())
-
-
-# MERGED stackwire_engine.secrets.envelope: Seals the secrets of an export, which people without the state's key must be able to open.
-
-
 @dataclass(frozen=True)
 class ExportCipher:
-    """Seals for a state's key and the recipients. Opens with that key, or else the user's own."""
+    """Encrypts the secrets in an export, so that graphs without the state's key can import them.
+
+    Encrypts for the state's key and the recipients. Decrypts with the state's key, or else with the
+    user's own key.
+    """
 
     key: StateKey
     recipients: Collection[str] = ()
@@ -112,14 +120,18 @@ class ExportCipher:
     def encrypt(self, text: str) -> str:
         return age.encrypt(text, [self.key.public, *self.recipients])
 
-    def open(self, sealed: str) -> str:
-        text = age.decrypt(sealed, self.key.identities)
+    def decrypt(self, ciphertext: str) -> str:
+        text = age.decrypt(ciphertext, self.key.identities)
         if text is None:
-            text = age.decrypt(sealed, age.own_identities())
+            text = age.decrypt(ciphertext, age.own_identities())
         if text is None:
             raise StackwireError(
-                f"it holds a secret that the key {age.key_origin()} does not open",
-                "Have the output of `stackwire secret key` added to the exporter's `export_to`, "
-                "and that graph run.",
+                f"the export has a secret that your key ({age.key_origin()}) cannot decrypt",
+                "Add your public key, which `stackwire secret key` prints, to `export_to` in the "
+                "exporting graph. Then run that graph.",
             )
         return text
+
+
+def _public_key(passphrase: str) -> str:
+    return str(age.parse_identity(passphrase).to_public())

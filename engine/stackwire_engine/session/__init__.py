@@ -1,1 +1,1 @@
-"""What the parts of one command share: graph, state, values, workers and scheduler."""
+"""What all parts of one command share: the graph, the state, values, workers and the scheduler."""

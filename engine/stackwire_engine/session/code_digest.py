@@ -1,4 +1,4 @@
-"""Tells when a unit's own code has changed, without importing it."""
+"""Detects changes to a unit's code by reading its source files, without importing them."""
 
 import ast
 import hashlib
@@ -17,15 +17,14 @@ from stackwire.catalogue.definitions import Definition, reference_to
 from stackwire.contract.modules import graph_folder_of, name_as_seen_from, plain_name
 from stackwire.document.files import files_under
 
-# MERGED stackwire_engine.session.source_files: Reads a module's source without importing it: what it imports, and which files it names.
-
-
+Import = tuple[str, str | None]
+"""An imported module, and the name imported from it, or None for the whole module."""
 _FINDS_FILES = (b"__file__", b"importlib", b"pkgutil")
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
-"""The fields of a statement that hold further statements."""
-
-Import = tuple[str, str | None]
-"""A module, and a name that is taken from it. None stands for the whole module."""
+"""The fields of an AST statement that contain nested statements."""
+# The contract and the kit never count as a unit's own code.
+_SHARED = ("stackwire.contract.", "stackwire.kit.", "stackwire_units.kit.")
+_CODE_SUFFIXES = (".py", ".pyi", ".pyc", ".typed")
 
 
 @dataclass(frozen=True)
@@ -35,14 +34,14 @@ class SourceFile:
 
     @classmethod
     def of(cls, module: str) -> "SourceFile | None":
-        """Return a module's source, or None if there is no such module."""
+        """Find a module's source file without importing it. Return None if there is none."""
         top, *rest = module.split(".")
         spec = find_spec(top)
         if spec is None:
             return None
         if not rest:
             return cls(module, Path(spec.origin)) if spec.origin and spec.has_location else None
-        # Most names that are tried are not modules, and pathlib is slow to say so.
+        # Most candidates are not modules, and `os.path` is faster than pathlib at finding that out.
         bases = ["/".join([folder, *rest]) for folder in spec.submodule_search_locations or ()]
         files = (base + ending for base in bases for ending in ("/__init__.py", ".py"))
         return next((cls(module, Path(file)) for file in filter(os.path.isfile, files)), None)
@@ -57,12 +56,12 @@ class SourceFile:
 
     @property
     def finds_files(self) -> bool:
-        """Whether it has a way to find the files that lie beside it."""
+        """Whether the module can locate data files next to it, for example with `__file__`."""
         return any(word in self.content for word in _FINDS_FILES)
 
     @cached_property
-    def only_passes_on(self) -> bool:
-        """Whether it holds nothing but imports, a docstring, and names such as `__all__`."""
+    def only_reexports(self) -> bool:
+        """Whether the module has only imports, a docstring, and dunder names like `__all__`."""
         return all(map(_is_reexport_statement, self._syntax.body))
 
     def imports(self) -> Iterator[Import]:
@@ -75,7 +74,7 @@ class SourceFile:
 
     @cached_property
     def re_exports(self) -> dict[str, Import]:
-        """Of a package: where each name that it imports comes from. Its stub may say."""
+        """Where each name that a package imports comes from. A `.pyi` stub takes precedence."""
         stub = self.file.with_suffix(".pyi")
         syntax = _parsed(stub.read_bytes()) if stub.is_file() else self._syntax
         return {
@@ -87,9 +86,9 @@ class SourceFile:
 
     @cached_property
     def path_parts(self) -> set[str]:
-        """The parts of its string literals, any of which may name a file or a folder."""
+        """The path segments of the module's string literals, each of which may name a data file."""
         constants = (node for node in ast.walk(self._syntax) if isinstance(node, ast.Constant))
-        texts = (each.value for each in constants if isinstance(each.value, str))
+        texts = (node.value for node in constants if isinstance(node.value, str))
         return {part for text in texts for part in text.split("/")} - {"", ".", "..", "*", "**"}
 
     @cached_property
@@ -103,45 +102,12 @@ class SourceFile:
         return ""
 
 
-def _parsed(content: bytes) -> ast.Module:
-    """Parse source. A module that is broken or compiled imports nothing that can be followed."""
-    try:
-        return ast.parse(content)
-    except (SyntaxError, ValueError):
-        return ast.Module([], [])
-
-
-def _is_reexport_statement(statement: ast.stmt) -> bool:
-    match statement:
-        case ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
-            return True
-        case ast.Assign(targets=[target]):
-            names = (each.id for each in ast.walk(target) if isinstance(each, ast.Name))
-            return all(name.startswith("__") for name in names)
-    return False
-
-
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    for block in _BLOCKS:
-        for child in getattr(node, block, ()):
-            yield child
-            yield from _statements(child)
-
-
-# MERGED stackwire_engine.session.code_digest: Tells when a unit's own code has changed, without importing it.
-
-
-# The contract and the kit are no unit's own code, be it built in or not.
-_SHARED = ("stackwire.contract.", "stackwire.kit.", "stackwire_units.kit.")
-_CODE_SUFFIXES = (".py", ".pyi", ".pyc", ".typed")
-
-
 class CodeDigests:
-    """Digests of units' own code.
+    """Computes a digest of each unit's code, so that a change to the code reruns its instances.
 
-    That is a unit's declaration and its program, all that they import from their own packages or
-    from beside their graph, and their data files. Of a package that only passes a name on, just the
-    module behind that name counts. So to add a unit to a package reruns no other.
+    A unit's code is its declaration, its program, everything they import from their own packages or
+    from the graph's folder, and their data files. If a package only re-exports a name, just the
+    module that defines the name counts. So adding a unit to a package does not rerun the others.
     """
 
     def __init__(self) -> None:
@@ -150,7 +116,7 @@ class CodeDigests:
         self._lock = Lock()
 
     def of(self, unit: type[Unit]) -> str:
-        # Instances are planned side by side, and each would work out the same digest.
+        # Instances are planned in parallel, and each would compute the same digest.
         with self._lock:
             if unit not in self._digests:
                 files = self.files_of(unit)
@@ -161,11 +127,11 @@ class CodeDigests:
     def files_of(self, unit: type[Unit]) -> dict[str, bytes]:
         """Return the content of a unit's modules and data files, by name."""
         sources = self._modules_of(unit)
-        files = {plain_name(each.module): each.content for each in sources}
+        files = {plain_name(source.module): source.content for source in sources}
         if isinstance(definition := reference_to(unit), Definition):
             files[definition.type] = definition.body
-        # One module may find the folder, and another name the file.
-        parts = {part for each in sources for part in each.path_parts}
+        # One module may locate the folder, while another names the file in it.
+        parts = {part for source in sources for part in source.path_parts}
         for source in sources:
             if source.finds_files:
                 files |= _data_files(source, parts)
@@ -194,22 +160,24 @@ class CodeDigests:
             module = name_as_seen_from(unit.__module__, wanted[0])
             package = wanted[0].rpartition(".")[0]
             pending += [
-                (each, None) for each in (wanted[0], package) if self._does_work(unit, each)
+                (module_name, None)
+                for module_name in (wanted[0], package)
+                if self._has_own_code(unit, module_name)
             ]
-            if further := self._leads_to(module, wanted[1]):
+            if further := self._origin_of(module, wanted[1]):
                 pending.append(further)
             elif module not in found and (source := self._source(module)):
                 found[module] = source
                 pending += source.imports()
         return list(found.values())
 
-    def _does_work(self, unit: type[Unit], module: str) -> bool:
-        """Whether it is a package whose own file does more than pass names on."""
+    def _has_own_code(self, unit: type[Unit], module: str) -> bool:
+        """Whether the module is a package whose `__init__.py` does more than re-export names."""
         source = module and self._source(name_as_seen_from(unit.__module__, module))
-        return bool(source and source.is_package and not source.only_passes_on)
+        return bool(source and source.is_package and not source.only_reexports)
 
-    def _leads_to(self, module: str, name: str | None) -> Import | None:
-        """Return where a name that is taken from a package really is, if not in its own file."""
+    def _origin_of(self, module: str, name: str | None) -> Import | None:
+        """Return where a name imported from a package is defined, if not in its `__init__.py`."""
         source = self._source(module)
         if name is None or (source and not source.is_package):
             return None
@@ -218,8 +186,36 @@ class CodeDigests:
         return (f"{module}.{name}", None) if self._source(f"{module}.{name}") else None
 
 
+def _parsed(content: bytes) -> ast.Module:
+    """Parse Python source. A broken or compiled module counts as empty."""
+    try:
+        return ast.parse(content)
+    except (SyntaxError, ValueError):
+        return ast.Module([], [])
+
+
+def _is_reexport_statement(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Assign(targets=[target]):
+            names = (node.id for node in ast.walk(target) if isinstance(node, ast.Name))
+            return all(name.startswith("__") for name in names)
+    return False
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    for block in _BLOCKS:
+        for child in getattr(node, block, ()):
+            yield child
+            yield from _statements(child)
+
+
 def _data_files(source: SourceFile, parts: set[str]) -> dict[str, bytes]:
-    """Return the data files beside a module. `parts` are the names that its unit's code has."""
+    """Return the data files that a module may read.
+
+    `parts` are the path segments found in the string literals of the unit's code.
+    """
     depth = plain_name(source.module).count(".") + source.is_package
     root = source.file.parents[max(depth - 1, 0)]
     files = _in_package(root, parts) if depth else _named_beside(root, parts)
@@ -229,10 +225,13 @@ def _data_files(source: SourceFile, parts: set[str]) -> dict[str, bytes]:
 
 
 def _in_package(package: Path, parts: set[str]) -> Iterator[Path]:
-    """Yield the package's data, except what only other modules name. A name may be computed."""
+    """Yield a package's data files, except those that only other units' modules mention.
+
+    Files that no module mentions are included, because a file name may be computed.
+    """
     files = [file for file in files_under(package) if "__pycache__" not in file.parts]
     modules = [SourceFile("", file) for file in files if file.suffix == ".py"]
-    named_by_any = {part for each in modules if each.finds_files for part in each.path_parts}
+    named_by_any = {part for module in modules if module.finds_files for part in module.path_parts}
     for file in files:
         steps = file.relative_to(package).parts
         if _is_named(file.name, parts):
@@ -244,18 +243,18 @@ def _in_package(package: Path, parts: set[str]) -> Iterator[Path]:
 
 
 def _named_beside(folder: Path, parts: set[str]) -> Iterator[Path]:
-    """Yield the files that a lone module names. Its folder holds much that is not its own."""
+    """Yield the files next to a top-level module that the unit's code mentions by name."""
     for entry in sorted(folder.iterdir()):
-        is_stackwires = entry.name == ".stackwire" or entry.name.startswith("graph.")
-        if not is_stackwires and _is_named(entry.name, parts):
+        is_graph_file = entry.name == ".stackwire" or entry.name.startswith("graph.")
+        if not is_graph_file and _is_named(entry.name, parts):
             files = files_under(entry) if entry.is_dir() else [entry]
             yield from (file for file in files if "__pycache__" not in file.parts)
 
 
 def _is_named(name: str, parts: set[str]) -> bool:
-    """Whether one of the parts is the name, a pattern for it, or its suffix, like `.sql`."""
+    """Whether `parts` contains the file's name, a glob that matches it, or its suffix."""
     if name in parts:
         return True
     suffix = Path(name).suffix
-    is_matched = suffix in parts or any("*" in each and fnmatchcase(name, each) for each in parts)
+    is_matched = suffix in parts or any("*" in part and fnmatchcase(name, part) for part in parts)
     return is_matched and suffix not in _CODE_SUFFIXES

@@ -1,4 +1,4 @@
-"""Where an environment's state lies, and what else is kept beside the graph."""
+"""Locates an environment's state and opens its backend, and those of the graphs it imports from."""
 
 import json
 import shutil
@@ -11,7 +11,6 @@ from threading import Lock
 from urllib.parse import quote, unquote
 
 from stackwire import Graph, Instance, ProviderSettings, StackwireError
-from stackwire.contract.imported import ImportUnit
 from stackwire.contract.wire import wires_in
 from stackwire.document.files import write_atomically
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, graph_metadata_of, is_overridden
@@ -24,21 +23,21 @@ from stackwire_engine.state.store import Store
 from stackwire_engine.tools.catalogue import PULUMI
 from stackwire_engine.tools.sources import progress_event
 
-# MERGED stackwire_engine.state.home: Tells a folder of state that was moved from one that was copied.
-# MERGED
-# MERGED Two copies would delete each other's objects.
-
 
 @dataclass(frozen=True)
 class _MarkerContent:
     folder: Path
     inode: str | None
-    """The folder's device and inode, which a rename keeps. Release 0.2.0 did not record them."""
+    """The folder's device and inode, which survive a rename. Release 0.2.0 did not record them."""
 
 
 @dataclass(frozen=True)
 class LocationMarker:
-    """A note in a folder of state that says where one environment's state in it was last used."""
+    """A file in a local state folder that records where an environment's state was last used.
+
+    The marker distinguishes a moved state folder from a copied one. Two copies of a state would
+    delete each other's objects.
+    """
 
     folder: Path
     graph: str
@@ -50,8 +49,8 @@ class LocationMarker:
         if original := self._original(state_id):
             raise Refused(
                 f"this state is a copy of the one in {original.folder}, which is still there",
-                f"To go on here instead, run {relocate}. For a deployment of its own, "
-                f"delete {self.folder} and give its objects other names.",
+                f"To use this copy instead of the original, run {relocate}. To start a separate "
+                f"deployment, delete {self.folder} and give the graph's objects other names.",
             )
         if source := self._copied_from(state_id):
             raise Refused(
@@ -62,45 +61,46 @@ class LocationMarker:
                 "and stop using any other copy. Otherwise, run the command where the original is.",
             )
 
-    def settle(self, state_id: str) -> None:
-        """Note that the state is here."""
+    def mark_current(self, state_id: str) -> None:
+        """Record that the state is now used from this folder."""
         self._write(self.folder, state_id)
 
-    def leave(self) -> None:
-        """Drop the note, once there is no state left."""
+    def delete(self) -> None:
+        """Delete the marker file. Call this when the environment has no state left."""
         self._file.unlink(missing_ok=True)
 
     def relocate(self, state_id: str) -> Path | None:
-        """Make this the state that counts, and the original a copy.
+        """Mark this folder's state as authoritative, and the original state as a copy.
 
-        Returns the folder that this state was copied from, if it is a copy.
+        Returns the folder that this state was copied from, or None if it is not a copy.
         """
         source = self._copied_from(state_id)
         if original := self._original(state_id):
             original._write(self.folder, state_id)
-        self.settle(state_id)
+        self.mark_current(state_id)
         return original.folder if original else source
 
     def _original(self, state_id: str) -> "LocationMarker | None":
-        """Return the other folder that the note names, if the same state is still in it."""
-        if note := self._note(state_id):
-            there = replace(self, folder=note.folder)
-            stacks = there.folder / ".pulumi/stacks" / self.graph
+        """Return the marker of the folder that this state was copied from, if it is still there."""
+        if content := self._read(state_id):
+            other = replace(self, folder=content.folder)
+            stacks = other.folder / ".pulumi/stacks" / self.graph
             with suppress(OSError):
                 has_stacks = any(stacks.glob(f"{self.environment}.*.json"))
-                if has_stacks and there._note(state_id) and not self._is_at(there.folder):
-                    return there
+                if has_stacks and other._read(state_id) and not self._is_at(other.folder):
+                    return other
         return None
 
     def _copied_from(self, state_id: str) -> Path | None:
-        """Return where the state was last used, if this folder has another path and inode.
+        """Return where the state was last used, if this folder's path and inode both differ.
 
-        The same path is enough, because CI restores its cache there as a new folder.
+        An unchanged path does not count as a copy, because CI restores its cache to the same path
+        with a new inode.
         """
-        note = self._note(state_id)
-        if not (note and note.inode) or self._is_at(note.folder):
+        content = self._read(state_id)
+        if not (content and content.inode) or self._is_at(content.folder):
             return None
-        return None if note.inode == _inode_of(self.folder) else note.folder
+        return None if content.inode == _inode_of(self.folder) else content.folder
 
     def _is_at(self, path: Path) -> bool:
         try:
@@ -112,8 +112,8 @@ class LocationMarker:
     def _file(self) -> Path:
         return self.folder / "homes" / f"{self.graph}.{self.environment}.json"
 
-    def _note(self, state_id: str) -> _MarkerContent | None:
-        """Return the note, unless it is missing, damaged or about another state."""
+    def _read(self, state_id: str) -> _MarkerContent | None:
+        """Read the marker file. Return None if it is missing, damaged or about another state."""
         with suppress(OSError, ValueError, KeyError, TypeError):
             fields = dict(json.loads(self._file.read_bytes()))
             if fields["state"] == state_id:
@@ -128,38 +128,34 @@ class LocationMarker:
             write_atomically(self._file, content)
 
 
-def _inode_of(folder: Path) -> str:
-    status = folder.stat()
-    return f"{status.st_dev}:{status.st_ino}"
-
-
-# MERGED stackwire_engine.session.state_location: Where an environment's state lies, and what else is kept beside the graph.
-
-
 @dataclass(frozen=True)
 class StateLocation:
+    """Where an environment's state, cache and run history are stored."""
+
     graph: Graph
     sandbox_id: str | None = None
     sandbox_key: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
-    """For the environment that programs run in."""
+    """Extra environment variables for the units' programs."""
     redirected: Callable[[Graph], Graph] = lambda graph: graph
-    """Points a graph at the sandbox."""
-    accompanied: Callable[[Listener], AbstractContextManager[None]] = lambda _: nullcontext()
-    """Reports what the sandbox does for a command that changes things, and waits for that."""
+    """Returns the graph redirected to the sandbox. Outside the sandbox, it changes nothing."""
+    while_writing: Callable[[Listener], AbstractContextManager[None]] = lambda _: nullcontext()
+    """A context around each command that writes: reports the sandbox's work, and waits for it."""
 
     def graph_to_run(self, store: Store) -> Graph:
-        """Return the graph with the vars that only the state knows, pointed at where it runs."""
+        """Return the graph to run, with deployed values for unset vars, and sandbox redirection."""
         graph = self.graph
-        particulars = graph_metadata_of(graph)
-        if particulars.unset_vars and particulars.with_deployed_vars:
-            graph = particulars.with_deployed_vars(store.notebook.deployed_vars(store.records))
+        graph_metadata = graph_metadata_of(graph)
+        if graph_metadata.unset_vars and graph_metadata.with_deployed_vars:
+            graph = graph_metadata.with_deployed_vars(store.metadata.deployed_vars(store.records))
         return self.redirected(graph)
 
     def confined(self, graph: Graph) -> frozenset[str]:
-        """Return the ids of the instances that may reach nothing but the sandbox."""
+        """Return the ids of the instances that must not reach anything outside the sandbox."""
         instances = graph.instances.values() if self.sandbox_key else ()
-        return frozenset(each.id for each in instances if not _has_explicit_target(graph, each))
+        return frozenset(
+            instance.id for instance in instances if not _has_explicit_target(graph, instance)
+        )
 
     @property
     def home(self) -> Path:
@@ -175,7 +171,7 @@ class StateLocation:
 
     @property
     def state_folder(self) -> Path | None:
-        """None for a remote backend."""
+        """The local folder that holds the state, or None for a remote backend."""
         if self.sandbox_id:
             return self.home / "sandbox" / self.sandbox_id
         if self.graph.backend is None:
@@ -194,7 +190,7 @@ class StateLocation:
         )
 
     @property
-    def state_home(self) -> LocationMarker | None:
+    def location_marker(self) -> LocationMarker | None:
         folder = self.state_folder
         return LocationMarker(folder, self.graph.name, self.graph.environment) if folder else None
 
@@ -206,39 +202,19 @@ class StateLocation:
             if folder != self.state_folder:
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def remove_traces(self) -> None:
-        """Remove what is kept beside the state of an environment that has none left."""
+    def remove_local_files(self) -> None:
+        """Delete the cache, run history and location marker of a destroyed environment."""
         for folder in (self.cache, self.runs):
             shutil.rmtree(folder, ignore_errors=True)
-        if self.state_home:
-            self.state_home.leave()
-
-
-def _has_explicit_target(graph: Graph, instance: Instance) -> bool:
-    """Whether the environment says where the instance may go.
-
-    Of one that takes a provider's settings, only those say it.
-    """
-    ports = instance.unit.input_ports.values()
-    wirings = [
-        list(wires_in(instance.inputs.get(port.name)))
-        for port in ports
-        if issubclass(port.entity, ProviderSettings)
-    ]
-    if not wirings:
-        return is_overridden(graph, instance.name)
-    sources = (wire.instance for wires in wirings for wire in wires)
-    return all(wirings) and all(is_overridden(graph, each) for each in sources)
-
-
-# MERGED stackwire_engine.session.backends: Opens the backends that a command needs: its own, and those of the graphs it imports from.
+        if self.location_marker:
+            self.location_marker.delete()
 
 
 @contextmanager
 def open_backend(
     location: StateLocation, emit: Listener, *, runs_programs: bool
 ) -> Iterator[Backend]:
-    """Open the state's backend, and fetch Pulumi if it takes that."""
+    """Open the state's backend, and download the Pulumi CLI if it is needed."""
     wanted = [PULUMI] if runs_programs or not location.state_folder else []
     tools = tuple(tool.ensure(lambda step: emit(progress_event(step))).path for tool in wanted)
     cli = PulumiCli(location.graph.name, location.url, Path(), new_run_id(), tools)
@@ -250,37 +226,50 @@ def open_backend(
                 yield Backend(cli.within(Path(folder)))
     except OSError as error:
         cause = f"{error.filename or location.url}: {error.strerror or error}"
-        raise StackwireError(cause, "Put that right, and give the same command again.") from None
+        raise StackwireError(cause, "Fix that error, and run the command again.") from None
 
 
 class Exporters:
-    """The graphs that one imports from. The state of each is opened once, when it is needed."""
+    """Gives access to the state of the graphs that this graph imports from.
 
-    def __init__(self, reader: StateLocation, emit: Listener, held: ExitStack) -> None:
-        self._reader = reader
+    Each exporting graph's backend is opened once, on first use.
+    """
+
+    def __init__(self, importer: StateLocation, emit: Listener, resources: ExitStack) -> None:
+        self._importer = importer
         self._emit = emit
-        self._held = held
-        self._notebooks: dict[tuple[str, str, str], MetadataStore] = {}
+        self._resources = resources
+        self._metadata_stores: dict[tuple[str, str, str], MetadataStore] = {}
         self._lock = Lock()
 
-    def notebook(self, source: ImportUnit.Args) -> MetadataStore:
+    def metadata(self, exporter: Graph, environment: str) -> MetadataStore:
         with self._lock:
-            location = replace(self._reader, graph=self._graph(source))
-            key = location.url, location.graph.name, source.environment
-            if key not in self._notebooks:
+            location = replace(self._importer, graph=exporter)
+            key = location.url, exporter.name, environment
+            if key not in self._metadata_stores:
                 opening = open_backend(location, self._emit, runs_programs=False)
-                backend = self._held.enter_context(opening)
-                self._notebooks[key] = MetadataStore(backend, source.environment, backend.stacks())
-            return self._notebooks[key]
+                backend = self._resources.enter_context(opening)
+                self._metadata_stores[key] = MetadataStore(backend, environment, backend.stacks())
+            return self._metadata_stores[key]
 
-    def _graph(self, source: ImportUnit.Args) -> Graph:
-        reader = self._reader.graph
-        load_exporter = graph_metadata_of(reader).load_exporter
-        if source.graph and load_exporter:
-            return load_exporter(source.graph, source.environment)
-        if self._reader.sandbox_id:
-            raise StackwireError(
-                f"{source.backend} holds real state, which the sandbox does not read",
-                "In the `sandbox` environment, import it with `graph: PATH`.",
-            )
-        return Graph(source.name or "", reader.path, source.environment, source.backend, {})
+
+def _inode_of(folder: Path) -> str:
+    status = folder.stat()
+    return f"{status.st_dev}:{status.st_ino}"
+
+
+def _has_explicit_target(graph: Graph, instance: Instance) -> bool:
+    """Whether the environment's overrides say explicitly where the instance deploys to.
+
+    If the instance has inputs for provider settings, only overrides of those settings count.
+    """
+    ports = instance.unit.input_ports.values()
+    wirings = [
+        list(wires_in(instance.inputs.get(port.name)))
+        for port in ports
+        if issubclass(port.entity, ProviderSettings)
+    ]
+    if not wirings:
+        return is_overridden(graph, instance.name)
+    sources = (wire.instance for wires in wirings for wire in wires)
+    return all(wirings) and all(is_overridden(graph, source) for source in sources)

@@ -1,4 +1,4 @@
-"""Runs a lookup's program: in the engine's own process, unless it asks providers."""
+"""Runs a lookup's program: in the engine's process, or in a worker if it calls providers."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,6 @@ from stackwire import Credential, Deferred, Instance, RunFlags, StackwireError
 from stackwire.catalogue.definitions import reference_to
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.errors import sandbox_violation
-from stackwire.contract.provider import HARMLESS_PROVIDERS
 from stackwire.contract.unit import lookup_providers
 from stackwire.graph.model import catalogue_of
 from stackwire.values.redaction import redact
@@ -28,7 +27,7 @@ def run_lookup(
     folder: Path,
     known: dict[str, str],
 ) -> ProgramResult:
-    """Return what it finds. `known` is the identity of what it has found before."""
+    """Run a lookup, and return its result. `known` is the identity that its last run found."""
     if lookup_providers(instance.unit):
         return _ask_providers(session, instance, args, inputs, known)
     module_folders = catalogue_of(session.graph).folders
@@ -59,16 +58,18 @@ def _ask_providers(
 ) -> ProgramResult:
     providers = tuple(lookup_providers(instance.unit))
     for provider in providers if instance.id in session.confined else ():
-        if provider.name not in HARMLESS_PROVIDERS:
-            raise sandbox_violation(f"the provider {provider.name} is not in a cluster")
+        if not provider.is_local:
+            raise sandbox_violation(f"the provider {provider.name} works outside the cluster")
     wired = [leaf for leaf in leaves(inputs) if isinstance(leaf, Credential) and leaf.is_issued]
-    target = base_target(session, instance.id, {each.name: each.read() for each in wired})
+    target = base_target(
+        session, instance.id, {credential.name: credential.read() for credential in wired}
+    )
     unit = reference_to(instance.unit)
     reply = session.perform(
         LookupJob(replace(target, providers=providers), unit, args, inputs, known)
     )
     if reply.failure is not None and reply.failure_type is StackwireError:
-        # Providers do not say whether what is missing is something that an earlier instance makes.
+        # Providers do not say whether an earlier instance is still going to create what is missing.
         raise Deferred(reply.failure)
     return reply.raise_if_failed().result
 

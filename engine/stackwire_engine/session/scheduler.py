@@ -1,4 +1,4 @@
-"""Works through a DAG. A node starts the moment that all before it have succeeded."""
+"""Runs work over a DAG in parallel. A node starts as soon as all its predecessors succeed."""
 
 import heapq
 import time
@@ -22,9 +22,9 @@ def run_dag(
     cancellation: Cancellation,
     on_interrupt: Callable[[], None],
 ) -> None:
-    """Call `work` for each node, in threads.
+    """Call `work` for each node of the DAG, in up to `parallel` threads at a time.
 
-    Nodes after one for which it returns False are left out.
+    If `work` returns False for a node, the node's descendants are skipped.
     """
     finished = Event()
     errors: list[BaseException] = []
@@ -35,13 +35,13 @@ def run_dag(
         finally:
             finished.set()
 
-    # The calling thread only waits, so that Ctrl-C never lands in the middle of bookkeeping.
+    # The calling thread only waits, so that Ctrl-C never interrupts the dispatcher's bookkeeping.
     Thread(target=coordinate, daemon=True).start()
     give_up = float("inf")
     is_interrupted = False
     while time.monotonic() < give_up:
         try:
-            # In here, since the next Ctrl-C may come while this one is reported.
+            # Inside the `try`, because a second Ctrl-C may arrive while the first is reported.
             if is_interrupted:
                 is_interrupted = False
                 on_interrupt()
@@ -57,22 +57,26 @@ def run_dag(
 
 @contextmanager
 def slot_released() -> Iterator[None]:
-    """Let another node have this thread's place, while this one only waits."""
+    """Release this thread's concurrency slot while it waits, so that another node can start."""
     dispatcher: _Dispatcher | None = getattr(_thread, "dispatcher", None)
     if dispatcher is None or dispatcher.parallel == 1:
         yield
         return
-    dispatcher.news.put(dispatcher.free_a_place)
+    dispatcher.inbox.put(dispatcher.free_slot)
     try:
         yield
     finally:
-        has_a_place = Event()
-        dispatcher.news.put(partial(dispatcher.returning.append, has_a_place))
-        has_a_place.wait()
+        has_slot = Event()
+        dispatcher.inbox.put(partial(dispatcher.returning.append, has_slot))
+        has_slot.wait()
 
 
 class _Dispatcher:
-    """Hands out the places. Only its own thread changes it: the others send it what to do."""
+    """Assigns concurrency slots to the DAG's nodes.
+
+    Only the dispatcher's own thread changes its state. Other threads send it callbacks through a
+    queue.
+    """
 
     def __init__(
         self,
@@ -83,9 +87,9 @@ class _Dispatcher:
         errors: list[BaseException],
     ) -> None:
         self.parallel = parallel
-        self.news: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.inbox: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.returning: list[Event] = []
-        """Of the threads that have stepped aside, and want a place again."""
+        """One event for each thread that has released its slot and is waiting to get one back."""
         self._dag = dag
         self._work = work
         self._cancellation = cancellation
@@ -106,26 +110,26 @@ class _Dispatcher:
                 self._free -= 1
                 self._unfinished += 1
                 node = heapq.heappop(self._ready)[1]
-                Thread(target=self._attempt, args=[node], daemon=True).start()
+                Thread(target=self._run_node, args=[node], daemon=True).start()
             if not self._unfinished:
                 return
-            self.news.get()()
+            self.inbox.get()()
 
-    def free_a_place(self) -> None:
+    def free_slot(self) -> None:
         self._free += 1
 
     @property
     def _is_stopping(self) -> bool:
         return bool(self._errors) or self._cancellation.stop.is_set()
 
-    def _attempt(self, node: str) -> None:
+    def _run_node(self, node: str) -> None:
         _thread.dispatcher = self
         has_succeeded = False
         try:
             has_succeeded = self._work(node)
         except BaseException as error:
             self._errors.append(error)
-        self.news.put(partial(self._finish, node, has_succeeded))
+        self.inbox.put(partial(self._finish, node, has_succeeded))
 
     def _finish(self, node: str, has_succeeded: bool) -> None:
         self._free += 1

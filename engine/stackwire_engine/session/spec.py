@@ -1,4 +1,7 @@
-"""What an instance is asked to be. While its spec stays the same, it need not run."""
+"""Builds and compares specs. A spec is an instance's desired configuration.
+
+An instance whose spec has not changed does not need to run.
+"""
 
 import hashlib
 import json
@@ -33,13 +36,16 @@ def spec_of(
     key: StateKey,
     earlier_files: Mapping[Path, Path] | None = None,
 ) -> Spec:
-    """Return an instance's spec. `earlier_files` says where some of its paths are read instead."""
+    """Build an instance's spec.
 
-    def stamped(leaf: Any) -> Any:
+    In a rollback, `earlier_files` maps paths in the args to the revision's copies of those files.
+    """
+
+    def with_digest(leaf: Any) -> Any:
         if leaf is UNKNOWN:
             return str(UNKNOWN)
         stored = codec.encode_reference(leaf)
-        # A lookup is judged by what it finds, so that fresh credentials rerun nothing.
+        # A lookup is compared by its result, so that new credentials do not cause a rerun.
         if instance.unit.is_lookup or not isinstance(leaf, Secret | Path):
             return stored
         content = (
@@ -52,7 +58,7 @@ def spec_of(
     return Spec(
         unit=instance.unit.unit_type,
         code=code,
-        args=map_leaves(args, stamped),
+        args=map_leaves(args, with_digest),
         wires=_wires_of(instance),
         inputs={port: digest(value, key) for port, value in inputs.items()},
         protect=instance.protect,
@@ -71,16 +77,16 @@ def digest(tree: Tree, key: StateKey) -> str:
 
 
 def spec_changes(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -> Iterator[str]:
-    """Yield every way in which a recorded spec and a new one, of that unit, differ."""
+    """Describe each difference between an instance's recorded spec and its new spec."""
     if old.unit != new.unit:
         yield f"unit {old.unit} → {new.unit}"
         return
     args = masked_like(old.args, new.args, key)
-    unshown = maybe_sensitive_args(unit)
+    maybe_sensitive = maybe_sensitive_args(unit)
     changed_args = list(differences(_comparable(old.args), _comparable(args), "args"))
     for change in changed_args:
-        is_unshown = change.after and re.split(r"[.\[]", change.path)[1] in unshown
-        yield f"{change.path} changed" if is_unshown else describe_change(change)
+        is_hidden = change.after and re.split(r"[.\[]", change.path)[1] in maybe_sensitive
+        yield f"{change.path} changed" if is_hidden else describe_change(change)
     if not changed_args and json.dumps(old.args) != json.dumps(args):
         yield _OTHER_FORM
     for port in {**new.inputs, **old.inputs}:
@@ -99,33 +105,33 @@ def spec_changes(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -
         yield "the unit's code changed"
 
 
-def undeployed_edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
-    """Yield those of the reasons that show without a key or a cluster.
+def undeployed_edits(old: Spec, instance: Instance, resolved_args: Args | None) -> Iterator[str]:
+    """Yield the differences from the recorded spec that can be found without a key or a cluster.
 
-    Args that could not be settled are taken to be as they were.
+    If `resolved_args` is None, the args are assumed to be unchanged.
     """
-    args = map_leaves(to_tree(settled), codec.encode_reference)
-    bare = _with_later_defaults(without_digests(old.args), settled)
-    args = bare if settled is None else masked_like(bare, args, None)
+    args = map_leaves(to_tree(resolved_args), codec.encode_reference)
+    old_args = _with_later_defaults(without_digests(old.args), resolved_args)
+    args = old_args if resolved_args is None else masked_like(old_args, args, None)
     written = {
         "unit": instance.unit.unit_type,
         "args": args,
         "wires": _wires_of(instance),
     }
     found = spec_changes(
-        old.model_copy(update={"args": bare}),
+        old.model_copy(update={"args": old_args}),
         old.model_copy(update=written | {"protect": instance.protect}),
         instance.unit,
         None,
     )
-    # A release that drops an optional arg changes the form of every instance's args, and nobody has
-    # edited those.
-    is_same = json.dumps(without_nulls(bare)) == json.dumps(without_nulls(args))
+    # When a release drops an optional arg, every instance's stored args change shape. That is not
+    # an edit by the user.
+    is_same = json.dumps(without_nulls(old_args)) == json.dumps(without_nulls(args))
     return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
 
 
 def with_new_defaults(old: Spec, new: Spec, args: Args | None) -> Spec:
-    """Return the old spec, with the defaults of the args that its unit has gained since."""
+    """Return the old spec, with defaults filled in for the args that its unit has gained since."""
     if old.code == new.code:
         return old
     return old.model_copy(update={"args": _with_later_defaults(old.args, args)})
@@ -150,7 +156,7 @@ def _with_later_defaults(old: Tree, new: object) -> Tree:
 
 
 def without_digests(args: Tree) -> Tree:
-    """Return a spec's args with its secrets and files as mere references."""
+    """Return a spec's args without the content digests of their secrets and files."""
     return codec.map_tagged(
         args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
     )
@@ -159,7 +165,7 @@ def without_digests(args: Tree) -> Tree:
 def _wires_of(instance: Instance) -> dict[str, Any]:
     wires: dict[str, Any] = map_wires(instance.inputs, str)
     if VALUE_PORT in wires:
-        # Their keys are made of names, and a new name must rerun nothing.
+        # These keys contain instance names, and renaming an instance must not cause a rerun.
         wires[VALUE_PORT] = sorted(set(map(str, wires_in(instance.inputs[VALUE_PORT]))))
     return wires
 
@@ -180,7 +186,7 @@ def _comparable(args: Tree) -> Tree:
 
 
 def content_of(path: Path) -> bytes:
-    """Return what a file's digest is taken of, or a folder's."""
+    """Return the bytes to digest: a file's content, or a folder's file names and hashes."""
     try:
         if not path.is_dir():
             return path.read_bytes()
@@ -192,5 +198,6 @@ def content_of(path: Path) -> bytes:
         return json.dumps(listing).encode()
     except OSError as error:
         raise Invalid(
-            f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder."
+            f"{path} cannot be read: {error.strerror}",
+            "Check the path. A relative path starts from the graph's folder.",
         ) from None

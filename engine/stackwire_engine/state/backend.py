@@ -1,4 +1,4 @@
-"""Stacks in any backend that Pulumi takes."""
+"""Reads and writes stacks in a Pulumi state backend, remote or in a local folder."""
 
 import json
 import re
@@ -12,47 +12,46 @@ from urllib.parse import unquote
 
 from stackwire import StackwireError
 from stackwire.document.files import write_atomically
-from stackwire_engine.state import sensitive_args as leaks
+from stackwire.migrations import leaks
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
 
-# MERGED stackwire_engine.state.backend: Stacks in any backend that Pulumi takes.
-
-
 T = TypeVar("T")
-
 SPARE_SUFFIX = "._spare"
 # Pulumi Cloud has updates in place of locks, and refuses to cancel one that is not running.
 _NOTHING_TO_CANCEL = re.compile(r"has never been updated|\[409\]")
+_KEPT_HISTORY_FILES = 20
 
 
 @dataclass(frozen=True)
 class Backend:
+    """A Pulumi state backend of any kind, accessed through the Pulumi CLI."""
+
     cli: PulumiCli
     has_stamps: ClassVar[bool] = True
-    """Whether a stack costs enough to read that its stamp is asked first."""
+    """Whether reading a stack is slow enough to justify caching it under its version stamp."""
 
     def stacks(self) -> dict[str, str]:
-        """Return every stack of the project, with a stamp that changes whenever it does.
+        """Return each stack's name, with a version stamp that changes whenever the stack does.
 
-        Empty where there is none.
+        The stamp is empty if the backend has none for the stack.
         """
         listing = json.loads(self.cli.run("stack", "ls", "--json"))
         return {
-            each["name"].rpartition("/")[2]: f"{each['lastUpdate']} {each.get('resourceCount')}"
-            if "lastUpdate" in each
+            entry["name"].rpartition("/")[2]: f"{entry['lastUpdate']} {entry.get('resourceCount')}"
+            if "lastUpdate" in entry
             else ""
-            for each in listing
-            # Pulumi Cloud lists other organisations' stacks too, and only those with the
-            # organisation's name.
-            if not (self.cli.is_cloud and "/" in each["name"])
+            for entry in listing
+            # Pulumi Cloud also lists other organisations' stacks. Only those have the organisation
+            # in their name.
+            if not (self.cli.is_cloud and "/" in entry["name"])
         }
 
     def read(self, stack: str) -> Checkpoint:
         return self._export(stack)
 
     def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
-        """Read several stacks at once, as each may start the CLI."""
+        """Read several stacks in parallel, because each read may start the Pulumi CLI."""
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(4) as pool:
@@ -74,24 +73,27 @@ class Backend:
         )
 
     def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        """Like `write`, from the engine's own process."""
+        """Store a checkpoint, like `write`, from the engine's process instead of a worker's."""
         self.write(stack, checkpoint, notify)
 
     def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
-        """Take copies of Secrets out of a stack and its history.
+        """Remove leaked plaintext copies of Kubernetes Secrets from a stack and its history.
 
         Returns the names of those Secrets.
         """
         checkpoint = self.read(stack)
-        if found := leaks.leaked_secret_names(checkpoint):
-            self.replace_and_drop_history(stack, leaks.without_leaks(checkpoint), notify)
+        if found := leaks.leaked_secret_names(checkpoint.objects()):
+            self.replace_and_drop_history(
+                stack, checkpoint.edited(leaks.without_secret_copies), notify
+            )
         return found
 
     def replace_and_drop_history(
         self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]
     ) -> None:
         """Store a checkpoint, and delete all earlier versions of the stack."""
-        # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
+        # Pulumi clears a stack's history only when the stack is removed. Meanwhile, a spare stack
+        # holds the state.
         spare = f"{stack}{SPARE_SUFFIX}"
         self.create(spare)
         self.cli.run(
@@ -100,8 +102,9 @@ class Backend:
         self.restore(stack, notify)
 
     def restore(self, stack: str, notify: Callable[[str], None]) -> None:
-        """Put a stack's spare in its place, also after a run that was killed while it cleaned that
-        stack.
+        """Replace a stack with its spare stack, and remove the spare.
+
+        This also completes a replacement that was interrupted.
         """
         spare = f"{stack}{SPARE_SUFFIX}"
         if (checkpoint := self.read(spare)).resources:
@@ -125,17 +128,16 @@ class Backend:
                 raise
 
     def keep_recovery_copy(self, stack: str, attempt: str = "") -> None:
-        """Protect a stack's state from a failed write.
+        """Protect a stack's state against a partial write by Pulumi.
 
-        Called before Pulumi starts, and again with the attempt once its intent is stored.
-
-        A remote backend stores a checkpoint whole or not at all.
+        Called before Pulumi starts, and again with the attempt's id once the intent record is
+        stored. A remote backend writes atomically, so it needs nothing.
         """
 
     def trim_history(self, stack: str) -> None:
-        """Trim a stack's history after a successful update.
+        """Delete a stack's old versions after a successful update.
 
-        A remote backend's own retention rules must do that.
+        A remote backend leaves this to its own retention rules.
         """
 
     def _export(self, stack: str, *flags: str) -> Checkpoint:
@@ -145,17 +147,9 @@ class Backend:
         )
 
 
-def _import_document(checkpoint: Checkpoint) -> str:
-    return json.dumps({"version": 3, "deployment": checkpoint.deployment})
-
-
-# MERGED stackwire_engine.state.folder_backend: Stacks in a local folder. Reading its files spares a start of the CLI for every stack.
-
-
-_KEPT_HISTORY_FILES = 20
-
-
 class FolderBackend(Backend):
+    """A backend in a local folder. Accessing its files directly avoids starting the Pulumi CLI."""
+
     has_stamps = False
 
     def stacks(self) -> dict[str, str]:
@@ -171,16 +165,19 @@ class FolderBackend(Backend):
         file = self._file(stack)
         if not file.exists():
             if packed := next(
-                (each for end in (".gz", ".zst") if (each := Path(f"{file}{end}")).exists()), None
+                (path for end in (".gz", ".zst") if (path := Path(f"{file}{end}")).exists()), None
             ):
-                raise StackwireError(f"the state file {packed} is compressed", "Unpack it.")
+                raise StackwireError(
+                    f"the state file {packed} is compressed, which Stackwire cannot read",
+                    "Decompress the file.",
+                )
             return Checkpoint()
         document = _read_json(file) or _read_json(self._spare(stack))
         if not isinstance(document.get("checkpoint"), dict):
             history = self._area("history") / stack
             remedy = (
-                f"Restore it from the earlier versions in {history}, "
-                "or drop it with `stackwire forget`."
+                f"Restore the file from an earlier version in {history}, or remove the instance "
+                "from the state with `stackwire forget`."
             )
             raise StackwireError(f"the state file {file} is damaged", remedy)
         return Checkpoint(document["checkpoint"].get("latest") or {})
@@ -210,8 +207,9 @@ class FolderBackend(Backend):
         for file in (*versions, *(self._area("backups") / stack).glob("*")):
             document = _read_json(file)
             checkpoint = Checkpoint(document.get("checkpoint", {}).get("latest") or {})
-            if names := leaks.leaked_secret_names(checkpoint):
-                document["checkpoint"]["latest"] = leaks.without_leaks(checkpoint).deployment
+            if names := leaks.leaked_secret_names(checkpoint.objects()):
+                cleaned = checkpoint.edited(leaks.without_secret_copies)
+                document["checkpoint"]["latest"] = cleaned.deployment
                 write_atomically(file, json.dumps(document).encode())
                 found |= names
         return found
@@ -231,9 +229,9 @@ class FolderBackend(Backend):
         shutil.rmtree(self._locks(stack), ignore_errors=True)
 
     def keep_recovery_copy(self, stack: str, attempt: str = "") -> None:
-        """Keep a spare of the stack's file, or fall back on it.
+        """Keep a spare copy of the stack's file, and restore the spare if the file is damaged.
 
-        On a full disk Pulumi puts half a file in place of a whole one.
+        On a full disk, Pulumi replaces a complete file with a truncated one.
         """
         file = self._file(stack)
         spare = self._spare(stack)
@@ -242,7 +240,7 @@ class FolderBackend(Backend):
         content = file.read_bytes()
         if attempt.encode() not in content or not _read_json(file):
             raise StackwireError(
-                f"the state file {file} could not be written", "Check that its disk has room."
+                f"the state file {file} could not be written", "Check that the disk has free space."
             )
         write_atomically(spare, content)
         for lock in self._locks(stack).glob("*"):
@@ -277,8 +275,12 @@ class FolderBackend(Backend):
         return self._root / ".pulumi/locks/organization" / self.cli.project / stack
 
 
+def _import_document(checkpoint: Checkpoint) -> str:
+    return json.dumps({"version": 3, "deployment": checkpoint.deployment})
+
+
 def _read_json(file: Path) -> dict[str, Any]:
-    """Read a JSON object. It is empty if the file is missing or holds something else."""
+    """Read a JSON object from a file. Return an empty dict if the file is missing or invalid."""
     try:
         return dict(json.loads(file.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""Reads and edits a stack's state, in the form that `pulumi stack export` gives."""
+"""Reads and edits a stack's state, in the format of `pulumi stack export`."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
@@ -23,7 +23,7 @@ SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
 
 
 def resource_name(urn: str) -> str:
-    """Return `TYPE::NAME`, as a claim gives it."""
+    """Return a URN's `TYPE::NAME`, the form in which claims refer to Pulumi resources."""
     _, _, types, name = urn.split("::", 3)
     return f"{types.rpartition('$')[2]}::{name}"
 
@@ -39,7 +39,7 @@ def is_default_provider(urn: str) -> bool:
 
 
 def is_object(resource_type: str) -> bool:
-    """Whether resources of this type stand for something in the world."""
+    """Whether resources of this type are real objects, not Pulumi's or Stackwire's bookkeeping."""
     return not resource_type.startswith(("pulumi:", "stackwire:"))
 
 
@@ -57,32 +57,40 @@ class Checkpoint:
 
     @property
     def has_plaintext(self) -> bool:
-        """Whether it has secrets that are yet to be encrypted, which only the CLI may store."""
+        """Whether the checkpoint has unencrypted secrets. Only the Pulumi CLI may store those."""
         return '"plaintext":' in json.dumps(self.deployment)
 
     def objects(self) -> Iterator[Resource]:
-        return (each for each in self.resources if each.get("custom") and is_object(each["type"]))
+        return (
+            resource
+            for resource in self.resources
+            if resource.get("custom") and is_object(resource["type"])
+        )
 
     def ids(self) -> dict[str, str]:
-        """Return the provider's id of each object, by its resource."""
-        current = (each for each in self.objects() if not each.get("delete"))
-        return {resource_name(each["urn"]): each.get("id", "") for each in current}
+        """Return each object's provider id, by the `TYPE::NAME` of its resource."""
+        current = (resource for resource in self.objects() if not resource.get("delete"))
+        return {resource_name(resource["urn"]): resource.get("id", "") for resource in current}
 
     def record(self) -> Record | None:
-        resources = self._with_pending_noted().resources
-        texts = {each["type"]: each.get("inputs", {}).get("record") for each in reversed(resources)}
+        resources = self._with_pending_recorded().resources
+        texts = {
+            resource["type"]: resource.get("inputs", {}).get("record")
+            for resource in reversed(resources)
+        }
         if not texts.get(INTENT_TYPE):
             return None
         stored_intent = json.loads(texts[INTENT_TYPE])
         if stored_intent["format"] > FORMAT:
             raise StackwireError(
-                "the state is newer than this Stackwire reads", "Upgrade Stackwire."
+                "the state was written by a newer version of Stackwire", "Upgrade Stackwire."
             )
         stored_completion = json.loads(texts.get(COMPLETION_TYPE, "null"))
         upgrade_record(stored_intent, stored_completion)
         intent = Intent.model_validate(stored_intent)
         completion = Completion.model_validate(stored_completion) if stored_completion else None
-        # Pulumi deletes last of all, and until then it keeps what is to go behind all that stays.
+        # Pulumi deletes resources last, and until then lists them after the resources that stay. So
+        # the update has finished only if the completion is the last resource.
         is_complete = (
             completion is not None
             and completion.attempt == intent.attempt
@@ -92,18 +100,18 @@ class Checkpoint:
         return Record(intent, completion, is_complete)
 
     def record_text(self, record_type: str) -> str | None:
-        found = (each for each in self.resources if each["type"] == record_type)
-        return next((each["inputs"]["record"] for each in found), None)
+        found = (resource for resource in self.resources if resource["type"] == record_type)
+        return next((found_resource["inputs"]["record"] for found_resource in found), None)
 
     def completed(self, completion: str) -> "Checkpoint | None":
-        """Return the state with this completion as its last resource, as Pulumi would store it.
+        """Return the checkpoint with a completion record appended, as Pulumi would store it.
 
-        None if the state is not that of the completion's attempt.
+        Returns None if the checkpoint's intent belongs to another attempt than the completion.
         """
         record = self.record()
         if not record or record.intent.attempt != json.loads(completion)["attempt"]:
             return None
-        [intent] = (each for each in self.resources if each["type"] == INTENT_TYPE)
+        [intent] = (resource for resource in self.resources if resource["type"] == INTENT_TYPE)
         resource = {
             "urn": intent["urn"].replace(INTENT_TYPE, COMPLETION_TYPE),
             "custom": False,
@@ -111,49 +119,61 @@ class Checkpoint:
             "inputs": {"record": completion},
             "parent": intent["parent"],
         }
-        others = [each for each in self.resources if each["type"] != COMPLETION_TYPE]
+        others = [resource for resource in self.resources if resource["type"] != COMPLETION_TYPE]
         return Checkpoint(self.deployment | {"resources": [*others, resource]})
 
     def stamped(self) -> "Checkpoint":
-        """Return the state as of now. By that time, other checkouts tell that it has changed."""
+        """Return the checkpoint with the current time, so other checkouts see that it changed."""
         manifest = self.deployment.get("manifest", {}) | {"time": datetime.now(UTC).isoformat()}
         return Checkpoint(self.deployment | {"manifest": manifest}) if self.deployment else self
 
     def without(self, names: Collection[str]) -> "Checkpoint":
-        """Forget these resources. Of the operations that were under way, creations are noted."""
-        gone = {each["urn"] for each in self.objects() if resource_name(each["urn"]) in names}
+        """Return the checkpoint without these resources, and without pending operations.
+
+        Pending creations are recorded in the intent as interrupted.
+        """
+        removed = {
+            resource["urn"]
+            for resource in self.objects()
+            if resource_name(resource["urn"]) in names
+        }
         kept = [
-            _without_references(each, gone, self.resources[0]["urn"])
-            for each in self._with_pending_noted().resources
-            if each["urn"] not in gone
+            _without_references(resource, removed, self.resources[0]["urn"])
+            for resource in self._with_pending_recorded().resources
+            if resource["urn"] not in removed
         ]
         rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
         return Checkpoint(rest | {"resources": kept}) if self.resources else self
 
     def marked_for_reapply(self, *, but: Collection[str] = ()) -> "Checkpoint":
-        """Have Pulumi apply every object again, as it does one that failed to initialise."""
-        urns = {each["urn"] for each in self.objects() if resource_name(each["urn"]) not in but}
+        """Return the checkpoint with every object marked so that Pulumi applies it again.
+
+        Pulumi does that for resources with `initErrors`. The resources in `but` are not marked.
+        """
+        urns = {
+            resource["urn"]
+            for resource in self.objects()
+            if resource_name(resource["urn"]) not in but
+        }
         return self.edited(
-            lambda each: (
-                each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each
+            lambda resource: (
+                resource | {"initErrors": ["to be applied again"]}
+                if resource["urn"] in urns
+                else resource
             )
         )
 
     def unfinished(self) -> "Checkpoint":
-        """Return the state with its instance marked unfinished.
-
-        As if a run had begun since the last completion, so that the next one does not skip the
-        instance.
-        """
-        return self._with_pending_noted()._with_intent(lambda _: {"attempt": token_hex(8)})
+        """Return the checkpoint marked as unfinished, so the next run applies it again."""
+        return self._with_pending_recorded()._with_intent(lambda _: {"attempt": token_hex(8)})
 
     def with_interrupted_creates(self, resources: Collection[str]) -> "Checkpoint":
-        """Note that these resources may have been made."""
+        """Record in the intent that creating these resources was interrupted, so they may exist."""
 
-        def noted(intent: dict[str, Any]) -> dict[str, Any]:
+        def with_resources(intent: dict[str, Any]) -> dict[str, Any]:
             return {"cut_off": sorted({*intent.get("cut_off", ()), *resources})}
 
-        return self._with_intent(noted) if resources else self
+        return self._with_intent(with_resources) if resources else self
 
     def edited(self, edit: Callable[[Resource], Resource]) -> "Checkpoint":
         return (
@@ -162,12 +182,16 @@ class Checkpoint:
             else self
         )
 
-    def _with_pending_noted(self) -> "Checkpoint":
-        """Copy the creations that were under way to the intent. Pulumi's import drops its own."""
+    def _with_pending_recorded(self) -> "Checkpoint":
+        """Copy Pulumi's pending creations to the intent, because `stack import` discards them."""
         operations = self.deployment.get("pending_operations") or ()
-        begun = (each["resource"] for each in operations if each["type"] == "creating")
-        objects = Checkpoint({"resources": list(begun)}).objects()
-        return self.with_interrupted_creates([resource_name(each["urn"]) for each in objects])
+        creating = (
+            operation["resource"] for operation in operations if operation["type"] == "creating"
+        )
+        objects = Checkpoint({"resources": list(creating)}).objects()
+        return self.with_interrupted_creates(
+            [resource_name(resource["urn"]) for resource in objects]
+        )
 
     def _with_intent(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> "Checkpoint":
         def changed(resource: Resource) -> Resource:
@@ -179,17 +203,17 @@ class Checkpoint:
         return self.edited(changed)
 
 
-def _without_references(resource: Resource, gone: set[str], root: str) -> Resource:
+def _without_references(resource: Resource, removed: set[str], root: str) -> Resource:
     edited = dict(resource)
-    if edited.get("parent") in gone:
+    if edited.get("parent") in removed:
         edited["parent"] = root
-    if edited.get("deletedWith") in gone:
+    if edited.get("deletedWith") in removed:
         del edited["deletedWith"]
     if edited.get("dependencies"):
-        edited["dependencies"] = [urn for urn in edited["dependencies"] if urn not in gone]
+        edited["dependencies"] = [urn for urn in edited["dependencies"] if urn not in removed]
     if by_property := edited.get("propertyDependencies"):
         edited["propertyDependencies"] = {
-            name: urns and [urn for urn in urns if urn not in gone]
+            name: urns and [urn for urn in urns if urn not in removed]
             for name, urns in by_property.items()
         }
     return edited

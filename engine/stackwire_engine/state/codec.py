@@ -1,4 +1,8 @@
-"""Trees as JSON. A leaf that JSON lacks becomes a marked map."""
+"""Converts trees of values to and from the JSON that is stored in the state.
+
+A value that JSON cannot represent, such as a secret or a path, becomes a map with the tag
+`$stackwire`.
+"""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -12,15 +16,15 @@ _TAG = "$stackwire"
 
 
 class Cipher(Protocol):
-    """What secrets are stored under."""
+    """Encrypts and decrypts the secrets in a stored tree."""
 
     def encrypt(self, text: str) -> str: ...
 
-    def open(self, sealed: str) -> str: ...
+    def decrypt(self, ciphertext: str) -> str: ...
 
 
 def encode_reference(leaf: Any) -> Any:
-    """Return the leaf, with a secret as the place that it came from."""
+    """Encode one value as JSON. A secret is encoded as its source only, never its value."""
     if isinstance(leaf, Secret):
         return {_TAG: "secret", "source": leaf.source and list(leaf.source)}
     if isinstance(leaf, Credential):
@@ -40,9 +44,10 @@ def encode(tree: Tree, key: Cipher) -> Tree:
 
 
 def decode(tree: Tree, key: Callable[[], Cipher] | None = None) -> Tree:
-    """Return the tree that was stored.
+    """Decode a tree that was stored in the state.
 
-    Without a key, secrets come back unread. The key is asked for only if there is one to open.
+    Without `key`, secrets are returned without their values. `key` is called only if there is a
+    secret to decrypt.
     """
 
     def leaf(stored: dict[str, Any]) -> Any:
@@ -50,7 +55,7 @@ def decode(tree: Tree, key: Callable[[], Cipher] | None = None) -> Tree:
             return Credential(stored["name"])
         if stored[_TAG] == "path":
             return Path(stored["path"])
-        text = key().open(stored["sealed"]) if key and "sealed" in stored else None
+        text = key().decrypt(stored["sealed"]) if key and "sealed" in stored else None
         return Secret(
             text, source=SecretSource(*stored["source"]) if stored.get("source") else None
         )
@@ -59,12 +64,12 @@ def decode(tree: Tree, key: Callable[[], Cipher] | None = None) -> Tree:
 
 
 def has_secrets(stored: Tree) -> bool:
-    """Whether a stored tree has a secret in it."""
+    """Whether a stored tree contains a secret."""
     return any(isinstance(leaf, Secret) for leaf in leaves(decode(stored)))
 
 
 def is_tagged(stored: dict[str, Any]) -> bool:
-    """Whether a map stands for a leaf that JSON lacks."""
+    """Whether a stored map encodes a secret, a credential or a path."""
     return _TAG in stored
 
 
@@ -81,7 +86,7 @@ def map_tagged(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
 
 
 def displayable(tree: Tree, secret: Callable[[Secret], Any] = lambda _: MASK) -> Tree:
-    """Return plain JSON, for people and scripts."""
+    """Convert a tree to plain JSON for display. By default, secrets are masked."""
 
     def leaf(value: Any) -> Any:
         if isinstance(value, Secret):

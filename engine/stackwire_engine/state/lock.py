@@ -1,8 +1,9 @@
-"""One run at a time on an environment, in any backend.
+"""The lock that allows only one run at a time on an environment, in any backend.
 
-The lock is a stack whose name says who holds it. So it is taken in one step, and needs nothing of a
-backend that Pulumi does not offer. Whoever makes one and then sees another steps back. The holder
-keeps writing the time into it, and so a run on any machine can tell when the holder is gone.
+The lock is a Pulumi stack whose name identifies its holder, so taking it is one step and works in
+every backend. A run that creates its lock stack and then sees another one releases its own. The
+holder regularly writes the time into its stack, so that a run on any machine can detect a dead
+holder.
 """
 
 import os
@@ -33,7 +34,7 @@ SECONDS_TO_EXPIRE = 60.0
 _POLL_SECONDS = 2
 _CONTENTION_SECONDS = 3
 _RENEWING_PREFIX = "r"
-"""Begins the mark of a holder that renews its lock. Release 0.1.0 did not."""
+"""Prefixes the run id of a holder that renews its lock. Release 0.1.0 did not renew locks."""
 _LOCK_NAME = (
     r"\._lock\.(?P<since>\d+)\.(?P<pid>\d+)\.(?P<tenths>\d+)"
     r"\.(?P<scope>\w+)\.(?P<mark>\w+)\.(?P<who>.*)"
@@ -52,8 +53,8 @@ class LockHolder:
     run_id: str
 
     @property
-    def may_lapse(self) -> bool:
-        """Whether only its renewals can tell that it lives."""
+    def may_expire(self) -> bool:
+        """Whether the lock can expire: its holder renews it, and is not a live local process."""
         return self.run_id.startswith(_RENEWING_PREFIX) and self.process.find() is None
 
     def __str__(self) -> str:
@@ -83,83 +84,95 @@ class EnvironmentLock:
     environment: str
     emit: Listener
     on_loss: Callable[[], None]
-    """Is called, from another thread, if someone breaks the lock while it is held."""
+    """Called from another thread if someone breaks the lock while it is held."""
 
     @contextmanager
-    def held(self, patience: float = 0) -> Iterator[dict[str, str] | None]:
-        """Take the lock, and wait for up to that many seconds while another run has it.
+    def held(self, timeout: float = 0) -> Iterator[dict[str, str] | None]:
+        """Hold the lock, after waiting up to `timeout` seconds for another run to release it.
 
-        Yields the backend's stacks, unless another run's may have changed since they were listed.
+        Yields the backend's list of stacks, or None if another run may have changed the stacks
+        since they were listed.
         """
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         contentions = 0
         while True:
             with self._own_stack() as own:
                 stacks = self.backend.stacks()
                 others = [
-                    each for each in lock_holders(self.environment, stacks) if each.stack != own
+                    holder
+                    for holder in lock_holders(self.environment, stacks)
+                    if holder.stack != own
                 ]
-                if not (rival := self._rival(others, own)):
+                if not (other_holder := self._live_holder(others, own)):
                     yield None if others else stacks
                     return
-            # Two that start together both step back. Then each tries again, at another moment.
-            is_contention = time.time() - rival.since <= _CONTENTION_SECONDS
+            # Two runs that start together both back off. Each then retries after a random delay.
+            is_contention = time.time() - other_holder.since <= _CONTENTION_SECONDS
             contentions += is_contention
             if not (is_contention and contentions < 3):
-                self._outwait(rival, deadline)
+                self._wait_for_release(other_holder, deadline)
             time.sleep(random.uniform(0.05, 0.8))
 
     @contextmanager
     def _own_stack(self) -> Iterator[str]:
         own = _stack_name(self.environment, self.backend.cli.run_id)
         self.backend.create(own)
-        is_over = Event()
-        renewer = Thread(target=self._keep_renewing, args=[own, is_over], daemon=True)
+        released = Event()
+        renewer = Thread(target=self._keep_renewing, args=[own, released], daemon=True)
         try:
             renewer.start()
             yield own
         finally:
-            is_over.set()
+            released.set()
             renewer.join()
             self._remove(own)
 
-    def _keep_renewing(self, own: str, is_over: Event) -> None:
-        while not is_over.wait(SECONDS_BETWEEN_RENEWALS):
-            # A backend that fails may be back for the next try. If not, the run itself says so.
+    def _keep_renewing(self, own: str, released: Event) -> None:
+        while not released.wait(SECONDS_BETWEEN_RENEWALS):
+            # The backend may recover before the next try. If it does not, the run reports the
+            # error.
             with suppress(StackwireError, OSError):
                 if own not in self.backend.stacks():
-                    self._notify("This run's lock was broken, so it stops: another may have begun.")
+                    self._notify(
+                        "Stopping, because this run's lock was broken and another run may have "
+                        "started."
+                    )
                     self.on_loss()
                     return
                 write_document(self.backend, own, Renewal(at=time.time()), self._notify)
 
-    def _rival(self, others: list[LockHolder], own: str) -> LockHolder | None:
-        """Return another holder that lives. If there is none, clear the locks of the others."""
-        doubtful = [each for each in others if not self._cleared_if_dead(each)]
-        if rival := next((each for each in doubtful if not self._seems_lapsed(each)), None):
-            return rival
-        for holder in doubtful:
-            if not self._stays_silent(holder):
+    def _live_holder(self, others: list[LockHolder], own: str) -> LockHolder | None:
+        """Return another live holder of the lock. If there is none, remove the stale locks."""
+        not_proven_dead = [holder for holder in others if not self._cleared_if_dead(holder)]
+        if other_holder := next(
+            (holder for holder in not_proven_dead if not self._seems_expired(holder)), None
+        ):
+            return other_holder
+        for holder in not_proven_dead:
+            if not self._is_not_renewing(holder):
                 return holder
-            self._clear_lapsed(holder, own)
+            self._clear_expired(holder, own)
         return None
 
-    def _outwait(self, rival: LockHolder, deadline: float) -> None:
-        """Return once the lock is worth another try, or raise at the deadline."""
+    def _wait_for_release(self, other_holder: LockHolder, deadline: float) -> None:
+        """Wait until the other holder is gone or its lock has expired. Raise at the deadline."""
         while time.monotonic() < deadline:
-            self.emit(Preparing(f"Waiting for the lock: it is held by {rival}"))
+            self.emit(Preparing(f"Waiting for the lock: it is held by {other_holder}"))
             time.sleep(_POLL_SECONDS)
-            is_gone = rival not in self._holders() or rival.process.is_provably_dead()
-            if is_gone or self._seems_lapsed(rival):
+            is_gone = other_holder not in self._holders() or other_holder.process.is_provably_dead()
+            if is_gone or self._seems_expired(other_holder):
                 return
-        remedy = "If that run is gone for good, run `stackwire unlock`."
-        if rival.may_lapse:
+        remedy = "If that run is dead, run `stackwire unlock`."
+        if other_holder.may_expire:
             remedy = (
-                f"It was last renewed {max(0, time.time() - self._renewed(rival)):.0f}s ago, "
-                f"and lapses by itself after {SECONDS_TO_EXPIRE:.0f}s."
+                "The lock was last renewed "
+                f"{max(0, time.time() - self._last_renewal(other_holder)):.0f}s ago, and expires "
+                f"{SECONDS_TO_EXPIRE:.0f}s after its last renewal."
             )
-        cause = f"this environment is locked by {rival}"
-        raise Refused(cause, f"Wait for it, as with `--lock-timeout 10m`. {remedy}")
+        cause = f"this environment is locked by {other_holder}"
+        raise Refused(
+            cause, f"Wait for that run to finish, for example with `--lock-timeout 10m`. {remedy}"
+        )
 
     def _cleared_if_dead(self, holder: LockHolder) -> bool:
         if not holder.process.is_provably_dead():
@@ -172,30 +185,36 @@ class EnvironmentLock:
         self._notify(f"Cleared the lock of an earlier run: its holder, pid {pid}, is dead.")
         return True
 
-    def _seems_lapsed(self, holder: LockHolder) -> bool:
-        return holder.may_lapse and time.time() - self._renewed(holder) > SECONDS_TO_EXPIRE
+    def _seems_expired(self, holder: LockHolder) -> bool:
+        return holder.may_expire and time.time() - self._last_renewal(holder) > SECONDS_TO_EXPIRE
 
-    def _stays_silent(self, holder: LockHolder) -> bool:
-        """Watch for a renewal, since the holder's clock may merely be behind this one."""
-        last = self._renewed(holder)
+    def _is_not_renewing(self, holder: LockHolder) -> bool:
+        """Wait, and return whether the holder has not renewed its lock meanwhile.
+
+        A lock can look expired merely because the holder's clock is behind.
+        """
+        last = self._last_renewal(holder)
         for _ in range(10):
-            self.emit(Preparing(f"Making sure that a run is gone: {holder}"))
+            self.emit(Preparing(f"Checking whether the lock's holder is still running: {holder}"))
             time.sleep(SECONDS_BETWEEN_RENEWALS / 4)
-        return self._renewed(holder) == last
+        return self._last_renewal(holder) == last
 
-    def _clear_lapsed(self, holder: LockHolder, own: str) -> None:
-        # Pulumi's own locks name a process on that other machine too. They go first, as only the
-        # lapsed lock tells that they are dead.
-        stacks = [each for each in self.backend.stacks() if each.startswith(f"{self.environment}.")]
+    def _clear_expired(self, holder: LockHolder, own: str) -> None:
+        # Pulumi's own stack locks belong to the same dead run. Remove them first, because only the
+        # expired lock proves that they are stale.
+        stacks = [
+            stack for stack in self.backend.stacks() if stack.startswith(f"{self.environment}.")
+        ]
         list(self.backend.map(self.backend.unlock, set(stacks) - {own}))
         self._remove(holder.stack)
         self._notify(f"Cleared the lock of {holder}: it is no longer renewed.")
 
-    def _renewed(self, holder: LockHolder) -> float:
+    def _last_renewal(self, holder: LockHolder) -> float:
         try:
             return read_document(self.backend, holder.stack, Renewal).at or holder.since
         except StackwireError:
-            return time.time()  # It may just have been released, and is no reason to break it.
+            # The lock may have just been released. That is no reason to break it.
+            return time.time()
 
     def _remove(self, stack: str) -> None:
         try:

@@ -1,4 +1,7 @@
-"""Stacks that no program runs, and that each hold one note. So every backend can store them."""
+"""An environment's stored metadata: its vars, exports, importers and revisions.
+
+This is a released format: see docs/reference/formats.md.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
@@ -13,15 +16,13 @@ from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Completion, Intent, Record, StoredModel
 
-# MERGED stackwire_engine.state.note_stacks: Stacks that no program runs, and that each hold one note. So every backend can store them.
-
-
 FORMAT = 1
+RevisionResult = Literal["ok", "partial", "failed", "interrupted", "unfinished"]
 _RESOURCE_TYPE = "stackwire:index:Note"
 
 
 class MetadataDocument(StoredModel):
-    """The one thing that such a stack holds."""
+    """A JSON document that is stored in a Pulumi stack of its own, so any backend can hold it."""
 
     format: int = FORMAT
 
@@ -34,78 +35,74 @@ def read_document(backend: Backend, stack: str, kind: type[D]) -> D:
     try:
         text = resources[0]["inputs"]["record"] if resources else "{}"
         if MetadataDocument.model_validate_json(text).format > FORMAT:
-            cause = "the state is newer than this Stackwire reads"
+            cause = "the state was written by a newer version of Stackwire"
             raise StackwireError(cause, "Upgrade Stackwire.")
         return kind.model_validate_json(text)
     except (ValidationError, KeyError, TypeError):
-        remedy = "Remove it with `pulumi stack rm --force`. The next run writes it anew."
-        raise StackwireError(f"the stack {stack} is damaged", remedy) from None
+        remedy = "Remove the stack with `pulumi stack rm --force`. The next run recreates it."
+        raise StackwireError(f"the metadata stack {stack} is damaged", remedy) from None
 
 
 def write_document(
-    backend: Backend, stack: str, note: MetadataDocument, notify: Callable[[str], None]
+    backend: Backend, stack: str, document: MetadataDocument, notify: Callable[[str], None]
 ) -> None:
-    """Put the note into a stack that exists."""
+    """Store a metadata document in an existing stack."""
     resource = {
         "urn": f"urn:pulumi:{stack}::{backend.cli.project}::{_RESOURCE_TYPE}::note",
         "custom": False,
         "type": _RESOURCE_TYPE,
-        "inputs": {"record": note.model_dump_json()},
+        "inputs": {"record": document.model_dump_json()},
     }
     manifest = {"time": "0001-01-01T00:00:00Z", "magic": "", "version": ""}
     backend.rewrite(stack, Checkpoint({"manifest": manifest, "resources": [resource]}), notify)
 
 
-# MERGED stackwire_engine.state.revisions: How revisions are stored. This is a released format: see docs/reference/formats.md.
-
-
-RevisionResult = Literal["ok", "partial", "failed", "interrupted", "unfinished"]
-
-
 class ResolvedInstance(StoredModel):
-    """An instance, with vars, loops, composites and its environment's overrides worked out."""
+    """An instance with its vars, loops, composites and environment overrides already applied."""
 
     name: str
     unit: str
     code: str
-    """The digest of its unit's code."""
+    """The digest of the unit's code."""
     args: dict[str, Any]
-    """A secret stands as the place that it is read from."""
+    """The instance's args. A secret is stored as its source only, never its value."""
     wires: dict[str, Any]
-    """By port, as `ID.OUTPUT`."""
+    """The wires into each input, as `ID.OUTPUT`."""
     protect: bool
     timeout: int
     is_overridden: bool = False
     files: dict[str, str] = {}
-    """For each path in its args, the digest under which that file or folder is kept."""
+    """For each path in the args, the digest under which the file or folder is archived."""
     definition: str = ""
-    """Of a generated unit: the digest under which its definition is kept."""
+    """For a generated unit, the digest under which the unit's definition is archived."""
     texts: str = ""
-    """Where its args wait for `from`: a key of the resolved graph's `texts`."""
+    """If the args use other instances' outputs through `from`, a key of `ResolvedGraph.texts`."""
 
 
 class ResolvedVar(StoredModel):
     value: str
     users: list[str]
-    """Their ids."""
+    """The ids of the instances that use the var."""
 
 
 class ResolvedGraph(StoredModel):
-    """All that it takes to do a run again, but for secrets, kept files and the units' code."""
+    """Everything needed to repeat a run, except secrets, archived files and the units' code."""
 
     instances: dict[str, ResolvedInstance] = {}
-    """By id."""
+    """The instances, by id."""
     bystanders: list[str] = []
-    """The ids of the other instances that were deployed, such as those that had left the file."""
+    """The ids of deployed instances outside this graph, such as those removed from the file."""
     vars: dict[str, ResolvedVar] = {}
     exports: dict[str, str] = {}
     texts: dict[str, dict[str, Any]] = {}
-    """By digest, what the graph was read from. Only that can say anew what `from` comes to."""
+    """The graph's source texts, by digest. They are needed to evaluate `from` args again."""
 
     @property
     def archives(self) -> set[str]:
-        """The digests of the files and definitions that it needs."""
-        needed = ([*each.files.values(), each.definition] for each in self.instances.values())
+        """The digests of the archived files and unit definitions that the graph needs."""
+        needed = (
+            [*instance.files.values(), instance.definition] for instance in self.instances.values()
+        )
         return {digest for digests in needed for digest in digests if digest}
 
 
@@ -118,79 +115,79 @@ class StoredRevision(StoredModel):
     has_local_edits: bool = False
     result: RevisionResult = "unfinished"
     back_to: int | None = None
-    """Of a rollback: the revision that it went to. 0 is what stood before a failed run."""
+    """The revision that a rollback returned to. 0 means the state before a failed run."""
     vars: dict[str, str] = {}
-    """Those that did not come from the file, as YAML."""
+    """The vars whose values came from outside the graph file, as YAML."""
     changed: list[str] = []
-    """The names of the instances that it set out to change."""
+    """The names of the instances that the command planned to change."""
     missed: list[str] = []
-    """The ids of those that may not be as its graph has them."""
+    """The ids of the instances that the command may not have brought in line with its graph."""
     unsettled: list[str] = []
-    """The ids of those that are as a failed run, this one or an earlier one, has left them."""
+    """The ids of the instances that this run or an earlier one left failed or unfinished."""
     adopters: list[str] = []
-    """The ids of those that were let take over what existed before."""
+    """The ids of the instances that were allowed to adopt existing objects."""
     essence: str
-    """Equal for two revisions that ask for the same, whatever their units' code."""
+    """A digest of the desired state. It ignores the units' code."""
     archives: list[str] = []
     graph: str
-    """Its resolved graph, compressed and sealed with the state's key."""
+    """The revision's resolved graph, compressed and encrypted with the state's key."""
 
 
 class RevisionHistory(MetadataDocument):
     revisions: list[StoredRevision] = []
-    """Oldest first."""
+    """The stored revisions, oldest first."""
     archive_sizes: dict[str, int] = {}
-    """Of all the kept files, so that a run need not read those to know of them."""
+    """The size of each archive by digest, so that a run need not read the archives to list them."""
 
 
 class RevisionFiles(MetadataDocument):
     archives: dict[str, str] = {}
-    """By digest, a file, a folder or a definition, compressed and sealed with the state's key."""
-
-
-# MERGED stackwire_engine.state.notes: What the state says of an environment as a whole: its vars, exports and revisions.
-# MERGED
-# MERGED This is a released format: see docs/reference/formats.md.
+    """Each archived file, folder or unit definition by digest, compressed and encrypted."""
 
 
 class DeployedVar(StoredModel):
-    """A var's value, as YAML. It is noted before a run, which may then be killed."""
+    """A var's value, as YAML. It is stored before the run, which may then fail or be killed."""
 
     value: str
     earlier: str | None = None
     awaited: list[str] = []
-    """The value counts once one of these instances has finished the run of that serial."""
+    """`value` counts as deployed once one of these instances has finished the run `serial`."""
     serial: int = 0
 
     def deployed(self, records: Mapping[str, Record]) -> str | None:
-        awaited = [records[each] for each in self.awaited if each in records]
-        has_run = any(each.is_complete and each.intent.serial == self.serial for each in awaited)
+        awaited = [records[instance_id] for instance_id in self.awaited if instance_id in records]
+        has_run = any(
+            record.is_complete and record.intent.serial == self.serial for record in awaited
+        )
         return self.value if has_run or not self.awaited else self.earlier
 
 
 class Export(StoredModel):
     instance: str
-    """The id of the one whose output it is."""
+    """The id of the instance whose output is exported."""
     recipients: list[str]
-    """Those who can open its secrets, if it has any."""
+    """The public keys that can decrypt the export's secrets."""
     content: dict[str, Any]
-    """Its `value`, and under `access` the way to each credential in that."""
+    """The exported `value`, and under `access` how an importer gets each credential in it."""
 
 
 class LastRollback(StoredModel):
-    """It is noted before a rollback begins, and stays until a run goes forward again."""
+    """The latest rollback. Stored before the rollback starts, and cleared by the next full run."""
 
     to: int
     serial: int
     awaited: list[str]
-    """The ids of the instances that it has to change."""
+    """The ids of the instances that the rollback has to change."""
     with_earlier_files: list[str] = []
-    """The ids of those that it gives files which the graph's folder no longer has."""
+    """The ids of the instances that use the revision's copy of a file that has changed since."""
     is_finished: bool = False
 
 
 class ContainedObject(StoredModel):
-    """An object inside another. A plan reads this if the container cannot be asked."""
+    """An object inside a container, such as a volume in a namespace.
+
+    A plan uses this entry when the container's live contents cannot be listed.
+    """
 
     key: str
     label: str
@@ -206,10 +203,10 @@ class ContainedObject(StoredModel):
 
 
 class PauseState(StoredModel):
-    """Unfinished restores and moves. Instances go by id."""
+    """The unfinished restores and data moves, and the workloads that are stopped for them."""
 
     unfinished: dict[str, str | None] = {}
-    """The instances whose data is being restored, each with its backup, or moved, with None."""
+    """Maps each instance being restored to its backup instance, and each being moved to None."""
     stopped: list[str] = []
     """The instances whose workloads may be stopped."""
 
@@ -219,117 +216,118 @@ class EnvironmentMetadata(MetadataDocument):
     exports: dict[str, Export] = {}
     rollback: LastRollback | None = None
     retained: list[ContainedObject] = []
-    """The objects that were left in their containers, and that no instance claims any more."""
+    """The objects that were left in their containers, and that no instance claims any longer."""
     pause: PauseState = PauseState()
     rotating: list[str] = []
-    """The ids of the instances whose rotation has begun, and has not finished."""
+    """The ids of the instances whose secret rotation has started but not finished."""
 
 
 class ExportConsumer(MetadataDocument):
-    """What another graph's environment reads of this one's exports. That one writes it."""
+    """Records which of this environment's exports another graph imports. The importer writes it."""
 
     reader: str = ""
     exports: list[str] = []
     objects: list[ContainedObject] = []
-    """The reader's data in containers that are not the reader's own."""
+    """The importer's data that is inside containers which the importer does not own."""
 
 
 class SummarisedRecord(StoredModel):
     stamp: str
-    """Its stack's, when it was copied. With any other, the copy does not count."""
+    """The stack's version stamp when the record was copied. A new stamp invalidates the copy."""
     intent: Intent
     completion: Completion
 
 
 class RecordSummary(MetadataDocument):
-    """Copies of finished records, so that a fresh checkout need not read every stack."""
+    """Copies of the finished records, so that a fresh checkout need not read every stack."""
 
     records: dict[str, SummarisedRecord] = {}
 
 
-N = TypeVar("N", bound=MetadataDocument)
-
-
 class MetadataStore:
-    """One environment's notes. Each is read when it is first needed."""
+    """Reads and writes an environment's metadata documents. Each is read on first use."""
 
     def __init__(self, backend: Backend, environment: str, stacks: Iterable[str]) -> None:
         self._backend = backend
-        self._own = f"{environment}._notes.graph"
-        self._history = f"{environment}._notes.history"
-        self._files = f"{environment}._notes.files"
-        self._summary = f"{environment}._notes.summary"
-        self._readers = f"{environment}._reader."
-        prefixes = f"{environment}._notes.", self._readers
-        self._stacks = {each for each in stacks if each.startswith(prefixes)}
+        self._document_stack = f"{environment}._notes.graph"
+        self._history_stack = f"{environment}._notes.history"
+        self._files_stack = f"{environment}._notes.files"
+        self._summary_stack = f"{environment}._notes.summary"
+        self._consumer_prefix = f"{environment}._reader."
+        prefixes = f"{environment}._notes.", self._consumer_prefix
+        self._stacks = {stack for stack in stacks if stack.startswith(prefixes)}
 
     @cached_property
-    def notes(self) -> EnvironmentMetadata:
-        return self._read(self._own, EnvironmentMetadata)
+    def document(self) -> EnvironmentMetadata:
+        return self._read(self._document_stack, EnvironmentMetadata)
 
     @cached_property
-    def readerships(self) -> list[ExportConsumer]:
-        stacks = sorted(each for each in self._stacks if each.startswith(self._readers))
+    def consumers(self) -> list[ExportConsumer]:
+        stacks = sorted(stack for stack in self._stacks if stack.startswith(self._consumer_prefix))
         return [self._read(stack, ExportConsumer) for stack in stacks]
 
     @cached_property
     def history(self) -> RevisionHistory:
-        return self._read(self._history, RevisionHistory)
+        return self._read(self._history_stack, RevisionHistory)
 
     @cached_property
-    def kept_files(self) -> RevisionFiles:
-        return self._read(self._files, RevisionFiles)
+    def revision_files(self) -> RevisionFiles:
+        return self._read(self._files_stack, RevisionFiles)
 
     @property
     def summary(self) -> RecordSummary:
-        return self._read(self._summary, RecordSummary)
+        return self._read(self._summary_stack, RecordSummary)
 
     def deployed_vars(self, records: Mapping[str, Record]) -> dict[str, str]:
         """Return the value that each var was last deployed with, as YAML."""
-        values = {name: each.deployed(records) for name, each in self.notes.vars.items()}
+        values = {name: var.deployed(records) for name, var in self.document.vars.items()}
         return {name: value for name, value in values.items() if value is not None}
 
-    def keep(self, notes: EnvironmentMetadata, notify: Callable[[str], None]) -> None:
-        if notes != self.notes:
-            self._write(self._own, notes if notes != EnvironmentMetadata() else None, notify)
-            self.notes = notes
+    def save(self, document: EnvironmentMetadata, notify: Callable[[str], None]) -> None:
+        if document != self.document:
+            self._write(
+                self._document_stack,
+                document if document != EnvironmentMetadata() else None,
+                notify,
+            )
+            self.document = document
 
-    def keep_history(self, history: RevisionHistory, notify: Callable[[str], None]) -> None:
-        self._write(self._history, history, notify)
+    def save_history(self, history: RevisionHistory, notify: Callable[[str], None]) -> None:
+        self._write(self._history_stack, history, notify)
         self.history = history
 
-    def keep_files(self, files: RevisionFiles, notify: Callable[[str], None]) -> None:
-        self._write(self._files, files if files.archives else None, notify)
-        self.kept_files = files
+    def save_files(self, files: RevisionFiles, notify: Callable[[str], None]) -> None:
+        self._write(self._files_stack, files if files.archives else None, notify)
+        self.revision_files = files
 
-    def keep_summary(self, summary: RecordSummary, notify: Callable[[str], None]) -> None:
-        self._write(self._summary, summary, notify)
+    def save_summary(self, summary: RecordSummary, notify: Callable[[str], None]) -> None:
+        self._write(self._summary_stack, summary, notify)
 
     def drop_summary(self, notify: Callable[[str], None]) -> None:
-        self._write(self._summary, None, notify)
+        self._write(self._summary_stack, None, notify)
 
-    def register(self, readership: ExportConsumer, notify: Callable[[str], None]) -> None:
-        """Note what a reader reads. A reader with no imports and no objects is struck off."""
-        stack = self._readers + sha256(readership.reader.encode()).hexdigest()[:16]
-        if not (readership.exports or readership.objects):
+    def register(self, consumer: ExportConsumer, notify: Callable[[str], None]) -> None:
+        """Store what an importing graph uses, or remove its entry if it uses nothing."""
+        stack = self._consumer_prefix + sha256(consumer.reader.encode()).hexdigest()[:16]
+        if not (consumer.exports or consumer.objects):
             self._write(stack, None, notify)
-        elif readership != self._read(stack, ExportConsumer):
-            self._write(stack, readership, notify)
+        elif consumer != self._read(stack, ExportConsumer):
+            self._write(stack, consumer, notify)
 
     def clear(self, notify: Callable[[str], None]) -> None:
         for stack in sorted(self._stacks):
             self._write(stack, None, notify)
-        self.notes = EnvironmentMetadata()
+        self.document = EnvironmentMetadata()
         self.history = RevisionHistory()
-        self.kept_files = RevisionFiles()
+        self.revision_files = RevisionFiles()
 
-    def _read(self, stack: str, kind: type[N]) -> N:
+    def _read(self, stack: str, kind: type[D]) -> D:
         return read_document(self._backend, stack, kind) if stack in self._stacks else kind()
 
     def _write(
-        self, stack: str, note: MetadataDocument | None, notify: Callable[[str], None]
+        self, stack: str, document: MetadataDocument | None, notify: Callable[[str], None]
     ) -> None:
-        if note is None:
+        if document is None:
             if stack in self._stacks:
                 self._backend.remove(stack, notify)
                 self._stacks.remove(stack)
@@ -337,4 +335,4 @@ class MetadataStore:
         if stack not in self._stacks:
             self._backend.create(stack)
             self._stacks.add(stack)
-        write_document(self._backend, stack, note, notify)
+        write_document(self._backend, stack, document, notify)

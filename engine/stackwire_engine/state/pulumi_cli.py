@@ -1,4 +1,4 @@
-"""Starts the Pulumi CLI, with nothing left to the user's own Pulumi settings."""
+"""Runs the Pulumi CLI, isolated from the user's own Pulumi settings."""
 
 import json
 import os
@@ -20,7 +20,7 @@ from stackwire_engine.tools.providers import PulumiBinaries
 
 T = TypeVar("T")
 RUN_VARIABLE = "STACKWIRE_RUN"
-"""Marks every process of a run, so that the next one can end what a kill left over."""
+"""Set in every process of a run, so that the next run can kill processes left by a crash."""
 
 _SWITCHES = (
     "PULUMI_SKIP_UPDATE_CHECK",
@@ -36,7 +36,7 @@ _STACK_LOCK = re.compile(
 
 
 class PulumiFailed(StackwireError):
-    """The CLI ended with an error, which is the cause."""
+    """The Pulumi CLI exited with an error. `cause` is its error output."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +44,13 @@ class PulumiCli:
     project: str
     url: str
     folder: Path
-    """A private folder, in which the CLI runs."""
+    """The CLI's private working directory."""
     run_id: str
     tools: tuple[Path, ...] = ()
-    """The CLI itself, then its plug-ins."""
+    """The path of the Pulumi CLI, followed by the paths of its plug-ins."""
     passphrase: str = field(default_factory=token_hex, repr=False)
     bridged: Mapping[str, Path] = field(default_factory=dict)
-    """The folder of each provider that the bridge runs, by its place in the bridge's cache."""
+    """The folder of each bridged Terraform provider, by its path in the bridge's cache."""
 
     @property
     def is_cloud(self) -> bool:
@@ -60,19 +60,19 @@ class PulumiCli:
         return replace(self, tools=binaries.tools, bridged=binaries.bridged)
 
     def within(self, folder: Path) -> "PulumiCli":
-        """Make the folder a Pulumi project, and run there."""
+        """Set up the folder as a Pulumi project, and return a CLI that runs in it."""
         (folder / "home").mkdir(parents=True)
         if self.is_cloud and (
             organization := parse_qs(urlsplit(self.url).query).get("organization")
         ):
-            # Each user has a default of their own, and with it would have their own state and their
-            # own lock.
+            # Without this, each user's default organisation would have its own state and its own
+            # lock.
             settings = {"backends": {self._backend_url: {"defaultOrg": organization[0]}}}
             (folder / "home" / "config.json").write_text(json.dumps(settings))
         plugins = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi", "plugins")
         if os.path.isdir(plugins):  # noqa: PTH112 - unlike Path, it does not raise where access is denied.
             (folder / "home" / "plugins").symlink_to(plugins)
-        # With each in its cache, the bridge downloads nothing that has not been checked.
+        # With every provider already in its cache, the bridge downloads nothing unverified.
         for place, provider in self.bridged.items():
             (folder / "bridged" / place).parent.mkdir(parents=True, exist_ok=True)
             (folder / "bridged" / place).symlink_to(provider)
@@ -81,7 +81,7 @@ class PulumiCli:
         return inside
 
     def configure(self, settings: Mapping[str, str]) -> None:
-        """Write the project's file, with settings for default providers."""
+        """Write `Pulumi.yaml`, with these settings for the default providers."""
         config = {name: {"value": value} for name, value in settings.items()}
         (self.folder / "Pulumi.yaml").write_text(
             json.dumps({"name": self.project, "runtime": "python", "config": config})
@@ -101,13 +101,14 @@ class PulumiCli:
         )
 
     def run(self, *args: str, stdin: str = "", seconds: int = 300) -> str:
-        # In a group of its own, so that Ctrl-C at the terminal does not cut a write short.
+        # Use a separate process group, so that Ctrl-C in the terminal does not interrupt a write.
         with self.start(*args, own_group=True) as process:
             try:
                 output, errors = process.communicate(stdin, timeout=seconds)
             except subprocess.TimeoutExpired:
                 raise PulumiFailed(
-                    f"the backend {self.url} did not answer", "Check that it is up."
+                    f"the state backend {self.url} did not answer within {seconds}s",
+                    "Check that the backend is running and reachable.",
                 ) from None
             finally:
                 process.kill()
@@ -120,7 +121,7 @@ class PulumiCli:
     def retry_after_stale_lock(
         self, stack: str, operation: Callable[[], T], notify: Callable[[str], None]
     ) -> T:
-        """Do something that takes Pulumi's own lock on the stack, which a killed CLI leaves."""
+        """Run a Pulumi operation. If a dead local process locked the stack, unlock and retry."""
         try:
             return operation()
         except PulumiFailed as error:
@@ -130,7 +131,7 @@ class PulumiCli:
         for holder in holders:
             if holder["host"] != socket.gethostname() or _is_running(int(holder["pid"])):
                 who = "{user}@{host} (pid {pid}) since {time}".format_map(holder.groupdict())
-                remedy = "Wait for it. If it is gone for good, run `stackwire unlock`."
+                remedy = "Wait for that process to finish. If it is dead, run `stackwire unlock`."
                 raise StackwireError(f"the stack {stack} is locked by {who}", remedy)
         self.run("cancel", "--yes", f"--stack={stack}")
         notify(
@@ -141,7 +142,7 @@ class PulumiCli:
     @property
     def _backend_url(self) -> str:
         if self.url.startswith("file:"):
-            # Pulumi's side files are not written in one step, and an empty one makes the stack
+            # Pulumi does not write its `.attrs` files atomically, and an empty one makes the stack
             # unreadable.
             return f"{self.url}?metadata=skip"
         return re.sub(r"/?\?organization=[^&]*$", "", self.url) if self.is_cloud else self.url
@@ -154,7 +155,7 @@ class PulumiCli:
             or not (name.startswith("PULUMI_") or name == KEY_VARIABLE)
         }
         if self.url.startswith("postgres"):
-            # With more readers than its pool has connections, Pulumi's listing of stacks deadlocks.
+            # Pulumi's listing of stacks deadlocks with more readers than database connections.
             inherited["PULUMI_DIY_BACKEND_PARALLEL"] = "1"
         path = [
             *(str(tool.parent) for tool in reversed(self.tools)),
@@ -171,7 +172,8 @@ class PulumiCli:
                 "PULUMI_HOME": str(self.folder / "home"),
                 "PULUMI_DYNAMIC_TF_PLUGIN_CACHE_DIR": str(self.folder / "bridged"),
                 "PATH": os.pathsep.join(path),
-                # These processes are short-lived: collecting less saves a fifth of their time.
+                # These processes are short-lived: less garbage collection saves a fifth of their
+                # time.
                 "GOGC": "400",
             }
         )

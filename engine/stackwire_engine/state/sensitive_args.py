@@ -1,24 +1,24 @@
-"""Keeps out of a record the plain args that a program has marked as sensitive."""
+"""Keeps the plain arg values that a program marks as sensitive out of the stored record."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from stackwire import MayBeSensitive, Secret, Unit
-from stackwire.values.redaction import is_manifest_copy
+from stackwire.migrations import leaks
 from stackwire.values.tree import Tree, leaves
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.state import codec
-from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, Checkpoint, Resource, resource_name
-from stackwire_engine.state.record import COMPLETION_TYPE, Completion, Spec
-
-# MERGED stackwire_engine.state.sensitive_args: Keeps out of a record the plain args that a program has marked as sensitive.
-
+from stackwire_engine.state.checkpoint import Checkpoint
+from stackwire_engine.state.record import Completion, Spec
 
 _SECRET_WITHOUT_SOURCE = codec.encode_reference(Secret(None))
 
 
 def maybe_sensitive_args(unit: type[Unit]) -> set[str]:
-    """Return the names of the args whose values only the program can tell from secrets."""
+    """Return the names of the args that may contain sensitive plain values.
+
+    Only the unit's program can determine which of those values are sensitive.
+    """
     fields = unit.Args.model_fields
     return {name for name, field in fields.items() if MayBeSensitive in field.metadata}
 
@@ -28,7 +28,11 @@ def is_one_of(leaf: Tree, values: Collection[str]) -> bool:
 
 
 def without_values(spec: Spec, values: Collection[str], key: StateKey) -> tuple[Spec, str]:
-    """Return the spec with a digest for each of these values, and its own args sealed."""
+    """Replace these sensitive values in a spec's args with digests.
+
+    Returns the new spec, and the original args encrypted, or an empty string if nothing was
+    replaced.
+    """
 
     def hidden(tree: Tree) -> Tree:
         if isinstance(tree, dict) and not codec.is_tagged(tree):
@@ -43,16 +47,18 @@ def without_values(spec: Spec, values: Collection[str], key: StateKey) -> tuple[
 
 
 def decrypted_spec(completion: Completion, key: StateKey) -> Spec:
-    """Return the spec as it was asked for."""
+    """Return the recorded spec with its sensitive args decrypted."""
     if not completion.sealed_args:
         return completion.spec
-    return completion.spec.model_copy(update={"args": json.loads(key.open(completion.sealed_args))})
+    return completion.spec.model_copy(
+        update={"args": json.loads(key.decrypt(completion.sealed_args))}
+    )
 
 
 def masked_like(recorded: Tree, args: Tree, key: StateKey | None) -> Tree:
-    """Return args with a digest wherever the recorded args have one for a plain value.
+    """Replace values in `args` with digests wherever the recorded args have a digest.
 
-    Without a key, those values are taken to be as they were.
+    This makes the two comparable. Without a key, those values are assumed to be unchanged.
     """
     if isinstance(recorded, dict) and _SECRET_WITHOUT_SOURCE.items() <= recorded.items():
         if type(args) not in (str, int, float):
@@ -66,94 +72,20 @@ def masked_like(recorded: Tree, args: Tree, key: StateKey | None) -> Tree:
     return args
 
 
-def _digest(value: Tree, key: StateKey) -> Tree:
-    return _SECRET_WITHOUT_SOURCE | {"digest": key.digest(json.dumps(value).encode())}
-
-
-# MERGED stackwire_engine.state.leaks: Cleans the secrets that a stack has in the clear.
-# MERGED
-# MERGED Release 0.1.0 stored the copy of a Secret that kubectl leaves in its annotations. Up to 0.2.0, plain
-# MERGED values were stored as they are, although they went into a Secret or a sensitive attribute.
-
-
-_SECRET_TYPE = "kubernetes:core/v1:Secret"
-_RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
-_SECRET_MARK = "1b47061264138c4ac30d75fd1eb44270"
-
-
-def may_have_leaked(checkpoint: Checkpoint) -> bool:
-    """Whether it has a Secret whose metadata is not encrypted, as only 0.1.0 stored them."""
-    metadata = (each.get("outputs", {}).get("metadata", {}) for each in _secrets(checkpoint))
-    return any(SECRET_SIGNATURE not in each for each in metadata)
-
-
-def leaked_secret_names(checkpoint: Checkpoint) -> set[str]:
-    """Return the names of the Secrets that it holds a copy of."""
-    return {
-        resource_name(each["urn"]).partition("::")[2]
-        for each in _secrets(checkpoint)
-        if _cleaned(each) != each
-    }
-
-
-def without_leaks(checkpoint: Checkpoint) -> Checkpoint:
-    if not leaked_secret_names(checkpoint):
-        return checkpoint
-    return checkpoint.edited(lambda each: _cleaned(each) if each["type"] == _SECRET_TYPE else each)
-
-
 def values_in_the_clear(
     checkpoint: Checkpoint, arg_names: Collection[str], sensitive: Collection[str]
 ) -> set[str]:
-    """Return the sensitive values that are plain in these recorded args, or in a Helm release."""
+    """Return the sensitive values that a checkpoint stores unencrypted.
+
+    The recorded args named in `arg_names` are searched, and the values of Helm releases.
+    """
     if not sensitive:
         return set()
     record = checkpoint.record()
     args = codec.decode(record.completion.spec.args) if record and record.completion else {}
-    releases = (each for each in checkpoint.objects() if each["type"] == _RELEASE_TYPE)
-    stored = [
-        [args.get(name) for name in arg_names],
-        [each.get("inputs", {}).get("values") for each in releases],
-    ]
+    stored = [[args.get(name) for name in arg_names], leaks.helm_values(checkpoint.objects())]
     return {str(leaf) for leaf in leaves(stored) if is_one_of(leaf, sensitive)}
 
 
-def with_values_encrypted(checkpoint: Checkpoint, values: Collection[str]) -> Checkpoint:
-    """Mark these values of a Helm release as secrets, and note that none is leaked any more.
-
-    Pulumi keeps the old outputs of a resource that has not changed.
-    """
-
-    def marked(tree: Tree, *, is_value: bool) -> Tree:
-        if isinstance(tree, dict) and SECRET_SIGNATURE not in tree:
-            return {
-                key: marked(it, is_value=is_value or key == "values") for key, it in tree.items()
-            }
-        if isinstance(tree, list):
-            return [marked(item, is_value=is_value) for item in tree]
-        if is_value and is_one_of(tree, values):
-            return {SECRET_SIGNATURE: _SECRET_MARK, "plaintext": json.dumps(tree)}
-        return tree
-
-    def edit(resource: Resource) -> Resource:
-        if resource["type"] == COMPLETION_TYPE:
-            completion = json.loads(resource["inputs"]["record"]) | {"leaked": ""}
-            return resource | {"inputs": {"record": json.dumps(completion)}}
-        return marked(resource, is_value=False) if resource["type"] == _RELEASE_TYPE else resource
-
-    return checkpoint.edited(edit)
-
-
-def _secrets(checkpoint: Checkpoint) -> Iterator[Resource]:
-    return (each for each in checkpoint.objects() if each["type"] == _SECRET_TYPE)
-
-
-def _cleaned(tree: Tree) -> Tree:
-    if not isinstance(tree, dict):
-        return tree
-    fields = {key: _cleaned(value) for key, value in tree.items()}
-    if isinstance(annotations := fields.get("annotations"), dict):
-        fields["annotations"] = {
-            name: text for name, text in annotations.items() if not is_manifest_copy(name, text)
-        }
-    return fields
+def _digest(value: Tree, key: StateKey) -> Tree:
+    return _SECRET_WITHOUT_SOURCE | {"digest": key.digest(json.dumps(value).encode())}

@@ -61,7 +61,7 @@ def test_nothing_is_pruned_while_an_instance_that_might_want_it_is_unplanned(spa
         new=volume({"cluster": "cluster", "after": ["typo"]}, name="data"),
     )
     blocked = app.run("--prune", status=1).steps["old"]
-    assert (blocked["result"], "might want it" in blocked["reason"]) == ("blocked", True)
+    assert (blocked["result"], "might need it" in blocked["reason"]) == ("blocked", True)
     assert (
         "new takes over"
         in app.write(new=volume(name="data"))
@@ -151,7 +151,7 @@ def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement)
     pruned = app.write(data=by_arg).run("--prune", consent, status=1)
     for refused in (recreated, renamed, pruned):
         assert (
-            f"'data' is protected, and PersistentVolumeClaim {name}/data would go with"
+            f"'data' is protected, and PersistentVolumeClaim {name}/data would be deleted with"
             in refused.err
         )
     assert claims_in(app, name) == uid
@@ -282,7 +282,7 @@ def test_and_is_put_off_for_as_long_as_that_reader_fails(spare_app):
     heir["inputs"]["after"] = ["base"]
     app.write(base=raw(app.config_map("stays")), heir=heir)
     for _ in range(2):
-        assert "might want it" in app.run(status=1).steps["base"]["reason"]
+        assert "might need it" in app.run(status=1).steps["base"]["reason"]
         assert app.uid("configmap", "moves") == uid
     app.write(base=raw(app.config_map("stays"))).run()
     assert app.names("configmaps") == ["stays"]

@@ -62,7 +62,7 @@ def test_a_deletion_is_blocked_while_another_instance_cannot_be_planned(project,
     bench.run()
     project.write(a=note(), b=note(fault="refuse"))
     step = bench.plan()[0].steps["a"]
-    assert (step.result, "might want it" in step.reason) == ("blocked", True)
+    assert (step.result, "might need it" in step.reason) == ("blocked", True)
 
 
 @pytest.mark.parametrize(

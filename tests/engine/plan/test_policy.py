@@ -50,7 +50,7 @@ def facts(deletions, consent="", *, destroy=True, **fields):
         holders=HOLDERS,
         parts={"Volume charted"},
         consent=Consent(names=consent.split(), **options),
-        **{"going": list(deletions) if destroy else []} | fields,
+        **{"to_destroy": list(deletions) if destroy else []} | fields,
     )
 
 
@@ -106,7 +106,7 @@ ALLOWED = {
     "missing, and rebuilt": (MISSING, "", RUN | {"accept_rebuilt": True}),
     "kept, and left behind": (LEFT_BEHIND, "", RUN | {"accept_rebuilt": True}),
     "approved with the plan": (deleting(ORDERS), "", {"approved": [ORDERS.key]}),
-    "handed over": (deleting(ORDERS), "", {"makers": {ORDERS.key: "new"}}),
+    "handed over": (deleting(ORDERS), "", {"future_holders": {ORDERS.key: "new"}}),
     "a workload that is made again": (in_namespace(WEB), "", RUN),
 }
 # Each with the flags that the refusal must suggest.
@@ -183,11 +183,11 @@ PROTECTED = {
 BLOCKED = {
     "its heir has not run": (
         deleting(ORDERS),
-        {"makers": {ORDERS.key: "new"}, "idle": ["new"]},
+        {"future_holders": {ORDERS.key: "new"}, "idle": ["new"]},
         {"orders": "new takes over"},
     ),
     "it is looked up": (deleting(WEB), {"users": {WEB.key: "new"}}, {"web": "new looks up"}),
-    "it may be wanted": (deleting(WEB), {"unplanned": ["new"]}, {"web": "might want it"}),
+    "it may be wanted": (deleting(WEB), {"unplanned": ["new"]}, {"web": "might need it"}),
     "a reader stays, however far": (
         SERVER,
         {"readers": {"db": ["orders"], "orders": ["web"]}},

@@ -60,7 +60,7 @@ def test_a_rollback_brings_back_args_vars_wires_and_what_from_reads(project):
     assert (project.folder / "graph.yaml").read_bytes() == written
     assert "the file is ahead of what is deployed: a, c, b-n." in project("status").out
     assert "no earlier good revision" in rollback(project, status=1).err
-    assert "These are kept: 1, 2, 3." in rollback(project, "--to=9", status=2).err
+    assert "revisions are: 1, 2, 3." in rollback(project, "--to=9", status=2).err
 
     assert project.run("--prune").steps["a"]["status"]["text"] == "new one"
     assert "ahead" not in project("status").out
@@ -145,10 +145,10 @@ def test_what_cannot_go_back_is_refused_or_kept_and_holds_up_no_reader(spare_app
 
     bad = write("first", "new", "fast", last=last)
     back = bad.run("--atomic", "--allow-data-loss=dat*", status=1).json["rollback"]["instances"]
-    assert "it cannot go back: this would replace" in back["data"]["warnings"][0]
+    assert "cannot be rolled back: this would replace" in back["data"]["warnings"][0]
     assert (back["reader"]["status"]["text"], back["last"]["action"]) == ("old", "delete")
     assert revisions(app)[-1][1:] == ("rollback", "partial")
-    assert "These may not be back yet: data." in app("status").out
+    assert "rolled back yet: data." in app("status").out
     assert "holds data" in rollback(app, status=1).err
     assert rollback(app, "--allow-data-loss=data").json["ok"]
     assert app.get("pvc", "first")["spec"]["storageClassName"] == "slow"
@@ -166,9 +166,7 @@ def test_a_bad_image_is_taken_back_and_no_job_runs_twice(app):
     write("old").run()
     failed = write("new", image="busybox:none", patience=1).run("--atomic", status=1)
     assert failed.json["rollback"]["ok"]
-    assert failed.err.index("has run since, and that is not undone") < failed.err.rindex(
-        "api: updating"
-    )
+    assert failed.err.index("its effects are not undone") < failed.err.rindex("api: updating")
     assert command() == ["echo", "new"]
     assert "busybox:none" not in app.kubectl("get", "deployment", "-ojson")
     assert revisions(app) == [
@@ -210,13 +208,13 @@ def test_after_a_way_back_that_was_cut_off_the_next_command_says_so(project, blo
     eventually(lambda: project.has_started("a"))
     run.send_signal(blow)
     _, said = run.communicate()
-    assert blow == signal.SIGKILL or "Run `stackwire rollback` to take up" in said
+    assert blow == signal.SIGKILL or "Run `stackwire rollback` to continue" in said
     (project.folder / "hold-a").unlink()
 
-    news = "A rollback to revision 1 has not finished. These may not be back yet: a, b."
-    assert news in project("status").out
-    assert news in project.preview().err
-    assert news in project("rotate", "a", "--yes", status=1).err
+    refused = project("rotate", "a", "--yes", status=1).err
+    for notice in (project("status").out, project.preview().err, refused):
+        assert "rollback to revision 1 has not finished" in notice
+        assert "rolled back yet: a, b." in notice
     assert revisions(project)[-1][2] == ("unfinished" if blow == signal.SIGKILL else "interrupted")
     rollback(project)
     assert texts(project) == {"a": "old", "b": "( old)"}
@@ -274,16 +272,16 @@ def test_a_saved_plan_runs_only_while_nothing_has_moved(project, tmp_path):
 
     project.write(TAGGED, a=note(text=TAG), p=instance("test.password", given={"env": "GIVEN"}))
     project.preview("--var=tag=one", f"--save-plan={saved}", env=env)
-    assert "the graph has moved" in refusal("--var=tag=two")
+    assert "the graph has changed" in refusal("--var=tag=two")
     project.run("--var=tag=one", f"--plan={saved}", env=env)
-    assert "the state has moved" in refusal("--var=tag=one")
+    assert "the state has changed" in refusal("--var=tag=one")
     project.preview("--var=tag=two", f"--save-plan={saved}", env=env)
-    assert "the graph has moved" in refusal("--var=tag=two", GIVEN="second-secret")
+    assert "the graph has changed" in refusal("--var=tag=two", GIVEN="second-secret")
     assert "its flags differ" in refusal("--var=tag=two", "--force")
     saved.write_bytes(saved.read_text().replace("\n", "\r\n").encode("utf-16"))
     assert project.run("--var=tag=two", f"--plan={saved}", env=env).changed == {"a": "update"}
     saved.write_text("")
-    assert "not a plan's digest" in project.run(f"--plan={saved}", env=env, status=2).err
+    assert "not a valid plan digest" in project.run(f"--plan={saved}", env=env, status=2).err
 
 
 def test_a_chart_goes_back_with_its_files_and_its_definition_and_runs_no_hook(spare_app):
@@ -328,7 +326,7 @@ def test_an_instance_whose_secret_is_gone_holds_up_no_other(project):
     project.run(env={"OLD": "first-secret"})
     project.write(p=instance("test.password"), a=note(text="bad"), b=note("a", fault="fail"))
     back = project.run("--atomic", status=1).json["rollback"]["instances"]
-    assert "it cannot go back: the environment variable OLD" in back["p"]["warnings"][0]
+    assert "cannot be rolled back: the environment variable OLD" in back["p"]["warnings"][0]
     assert back["a"]["status"]["text"] == "old"
 
 
@@ -340,6 +338,6 @@ def test_a_first_deploys_plan_holds_what_it_imports_and_where_it_goes(spare_app,
     app = spare_app.write(imports, b=note("up.text"), keys=placed("k8s.secret", generated={"A": 8}))
     app.preview(f"--save-plan={tmp_path}/plan")
     project.run("--var=tag=other")
-    assert "the world has changed" in app.run(f"--plan={tmp_path}/plan", status=1).err
+    assert "live objects have changed" in app.run(f"--plan={tmp_path}/plan", status=1).err
     project.run("--var=tag=reviewed")
     app.run(f"--plan={tmp_path}/plan")

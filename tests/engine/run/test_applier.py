@@ -63,5 +63,5 @@ def test_and_stay_undone_until_it_has_run_or_gone(project, bench):
     project.write(a=note(), b=note("a", fault="fail"))
     assert (results(bench.run()), bench.deleted) == ({"a": "blocked", "b": "failed"}, [])
     project.write(a=note())
-    assert bench.run()["a"].reason == "it has yet to let go of x"
+    assert bench.run()["a"].reason.endswith("still to be removed: x")
     assert bench.deleted == ["x"]

@@ -143,7 +143,7 @@ def test_another_environment_is_someone_else(app):
     reason = app.run("--env=prod", status=1).steps["a"]["reason"]
     assert "already exists" in reason
     assert "in the environment 'default'" in reason
-    assert "Do not take it" in reason
+    assert "Do not adopt" in reason
     assert "in the environment 'default'" in app.preview("--env=prod", "--adopt=a").err
 
 
@@ -177,7 +177,7 @@ def test_an_object_passes_from_instance_to_instance_and_never_goes(app):
     uid = app.uid("configmap", "same")
     app.write(b=holding("same", by="b")).run()
     assert (
-        "had passed to b"
+        "was taken over by b"
         in app.write(a=holding("same", by="a")).run("--prune").steps["a"]["reason"]
     )
     assert app.get("configmap", "same")["data"] == {"by": "a"}

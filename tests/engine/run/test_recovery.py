@@ -227,7 +227,7 @@ def test_a_full_disk_fails_with_its_cause_and_the_next_run_converges(app):
             free = os.statvfs(disk)
             (disk / "filler").write_bytes(bytes(free.f_bavail * free.f_frsize - spare_bytes))
             failed = app.write(a=grown).run(status=1)
-            assert re.search("no space left on device|its disk has room", failed.out.lower())
+            assert re.search("no space left on device|disk has free space", failed.out.lower())
             assert "Traceback" not in failed.err
             (disk / "filler").unlink()
         app.run()

@@ -42,7 +42,7 @@ def test_a_secret_is_kept_with_a_word_until_it_is_rotated(spare_app):
     assert "has no generated secret" in app.rotate("web", status=1).err
     assert app.run().changed == {}
     pruned = app.write().preview("--prune").steps
-    assert "generated secrets go with it" in pruned["keys"]["warnings"][0]
+    assert "generated secrets are deleted" in pruned["keys"]["warnings"][0]
     assert pruned["web"]["warnings"] == []
 
 
@@ -91,7 +91,7 @@ def test_a_rotation_that_fails_before_its_secret_is_stored_is_finished_by_the_ne
     project.put("full", "")
     assert "No space left" in project.rotate("a", status=1).steps["a"]["reason"]
     (project.folder / "full").unlink()
-    assert project.preview().steps["a"]["reason"] == "its secrets are made anew"
+    assert "secrets are regenerated" in project.preview().steps["a"]["reason"]
     assert project.run().steps["a"]["status"] != first
     assert project.run().changed == {}
 

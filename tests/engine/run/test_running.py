@@ -35,7 +35,7 @@ def test_a_failure_blocks_only_what_depends_on_it(project):
         "fail": "it was told to fail\nTell it not to.",
         "crash": "ZeroDivisionError",
         "bad-output": "not a valid Note: text",
-        "die": "ended without a word",
+        "die": "exited unexpectedly",
     }
     result = project.write(
         **{fault: note(fault=fault) for fault in faults}, b=note("fail"), c=note("b"), free=note()
@@ -89,7 +89,7 @@ def test_only_force_and_dependents(project):
     assert list(project.run("--only=b", "--dependents").changed) == ["c"]
     assert list(project.run("--only=b", "--force").changed) == ["b"]
     project.write(a=note(text="new"), b=note("a"), c=note("b"), other=note())
-    assert "old values of a until they run: b." in project.run("--only=a").err
+    assert "old outputs of a until they run: b." in project.run("--only=a").err
     assert "Did you mean 'other'?" in project.run("--only=othr", status=2).err
     assert "still depend" in project.destroy("--only=b", status=1).err
     assert list(project.destroy("--only=b", "--dependents").changed) == ["c", "b"]

@@ -64,7 +64,7 @@ def test_recipients_come_and_go(project, tmp_path):
     [
         ("format: 2\n", "Upgrade"),
         ("<<<<<<< HEAD\n", "merge conflict"),
-        ("", "readable"),
+        ("", "not a valid secrets file"),
         ("format: 1\nrecipients: []\nsecrets: {t: a, t: b}", "'t' twice"),
     ],
 )
@@ -205,4 +205,4 @@ def test_a_recipient_is_added_to_every_environment_and_removed_from_each(project
     assert project("secret get", "token", "--env=pr-7", env=other).out == "hunter2"
     assert "pr-7.secrets.yaml: token" in project("secret rm-recipient", public, "--env=*").out
     assert not any(public in yaml.safe_load(file.read_text())["recipients"] for file in files)
-    assert "no pattern '*'" in project("secret list", "--env=*", status=2).err
+    assert "no environment pattern '*'" in project("secret list", "--env=*", status=2).err

@@ -1,5 +1,7 @@
 """One graph's exports, read by another."""
 
+import re
+
 import pytest
 
 from tests.support.project import Project, instance, note, placed, stackwire
@@ -38,7 +40,7 @@ def test_a_reader_follows_an_export_and_the_exporter_knows_of_it(project, reader
     assert reader.run().steps["b"]["status"]["text"] == "( one)"
     changed = exporting("two", {"word": "a.note"}).run()
     assert changed.steps["a"]["warnings"] == [
-        "export word changes, so run its readers next: reader (default)"
+        "export word changes, so next run the graphs that import it: reader (default)"
     ]
     assert reader.run().steps["b"]["status"]["text"] == "( two)"
 
@@ -63,7 +65,9 @@ def test_a_reader_opens_the_exports_and_no_other_secret(project, reader, tmp_pat
 
     public = stackwire("secret", "key", env=other_key).out.strip()
     resealed = project.write(top | {"export_to": [public]}, **passwords).run()
-    assert resealed.steps["shared"]["reason"] == "export password gets other recipients"
+    assert re.fullmatch(
+        "export password .* different recipients", resealed.steps["shared"]["reason"]
+    )
     reader.run(env=other_key)
     value = project.outputs("--show-secrets")["shared"]["password"]["value"]
     assert value in reader("outputs", "--show-secrets", env=other_key).out

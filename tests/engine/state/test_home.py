@@ -18,7 +18,7 @@ def home(tmp_path):
     stacks.mkdir(parents=True)
     (stacks / "prod.web.json").write_text("{}")
     made = LocationMarker(tmp_path / "original", "shop", "prod")
-    made.settle(STATE)
+    made.mark_current(STATE)
     return made
 
 
@@ -56,7 +56,7 @@ def test_the_original_stays_refused_after_the_relocated_copy_moves(home):
 def test_a_cache_that_is_restored_at_the_same_path_goes_on_and_may_then_move(home):
     restored = copied(moved(home, "cache"), "original")
     restored.refuse_if_copy(STATE)
-    restored.settle(STATE)
+    restored.mark_current(STATE)
     moved(restored, "moved").refuse_if_copy(STATE)
 
 

@@ -53,7 +53,7 @@ def test_a_lock_that_was_renewed_lately_or_never_is_stands(machine):
     write_document(
         machine.backend, stack := machine.foreign_lock(LONG_AGO), Renewal(at=time.time()), print
     )
-    with pytest.raises(Refused, match="lapses by itself"), machine.lock.held():
+    with pytest.raises(Refused, match=r"expires .* after its last renewal"), machine.lock.held():
         pass
     machine.backend.remove(stack, print)
     machine.foreign_lock(LONG_AGO, mark="0a1b2c3d")

@@ -36,7 +36,7 @@ def test_a_copy_whose_original_has_moved_is_refused_until_it_is_relocated(projec
         project.folder = project.folder.rename(tmp_path / "moved")
         assert "stackwire relocate" in copy.destroy(status=1).err
         assert project.run().changed == {}
-        assert "is here now" in copy("relocate").out
+        assert "now holds the state" in copy("relocate").out
         assert copy.run().changed == {}
 
 
