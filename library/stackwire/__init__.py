@@ -1,4 +1,4 @@
-"""The contract that units are written against, and the graph that wires them."""
+"""The public API for declaring units, and for loading or building a graph of their instances."""
 
 from stackwire.contract.claim import (
     Backup,

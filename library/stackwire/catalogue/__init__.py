@@ -1,1 +1,1 @@
-"""The units that a graph can use, and descriptions of their fields."""
+"""The units that a graph can use, the types of their fields, and how overrides merge into those."""

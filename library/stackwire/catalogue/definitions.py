@@ -1,4 +1,8 @@
-"""How one process tells another which unit it means."""
+"""The definitions of generated units, and the schema files in which `stackwire add` stores them.
+
+A schema file's first line names its source, and each further line defines one unit. That keeps
+diffs and merges small, and lets a graph parse only the units that it uses.
+"""
 
 import json
 import re
@@ -12,29 +16,30 @@ from stackwire.contract.errors import Invalid
 from stackwire.contract.modules import import_location, location_of
 from stackwire.contract.unit import Unit
 
-# MERGED stackwire.catalogue.references: How one process tells another which unit it means.
-
-
 _BUILDER = "stackwire.generated.builder:build_unit"
+
+_FORMAT = 1
+_TEXT = rb'"(?:[ !#-\[\]-~]++|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
+_HEAD = re.compile(rb'\["([a-z0-9.-]+)","([a-z]+)",(%s),(?=\{)' % _TEXT)
 
 
 @dataclass(frozen=True)
 class Definition:
-    """All that a generated unit is made from."""
+    """The data from which a generated unit is built: one line of a schema file."""
 
     type: str
     kind: str
-    """`provider`, `resource`, `data`, `crd` or `chart`."""
+    """What the unit is generated from: `provider`, `resource`, `data`, `crd` or `chart`."""
     summary: str
     body: bytes
-    """JSON, which is parsed only if the unit is used."""
+    """The unit's schema as JSON, which is parsed only if the unit is used."""
 
     def parsed(self) -> dict[str, Any]:
         return dict(json.loads(self.body))
 
 
 UnitReference = str | Definition
-"""Where a unit is declared, as `MODULE:NAME`, or else what it is generated from."""
+"""Identifies a unit to another process: by its `MODULE:NAME`, or by its definition if generated."""
 
 
 def reference_to(unit: type[Unit]) -> UnitReference:
@@ -45,26 +50,9 @@ def unit_at(reference: UnitReference) -> type[Unit]:
     return _built(reference) if isinstance(reference, Definition) else import_location(reference)
 
 
-@cache
-def _built(definition: Definition) -> type[Unit]:
-    unit: type[Unit] = import_location(_BUILDER)(definition)
-    return unit
-
-
-# MERGED stackwire.catalogue.schema_files: The files in which `stackwire add` keeps generated units, beside a graph.
-# MERGED
-# MERGED The first line says what they were made from, and each further one holds a unit. So they merge and
-# MERGED compare well, and a graph pays only for the units that it uses.
-
-
-_FORMAT = 1
-_TEXT = rb'"(?:[ !#-\[\]-~]++|\\["\\bfnrt]|\\u[0-9a-f]{4})*"'
-_HEAD = re.compile(rb'\["([a-z0-9.-]+)","([a-z]+)",(%s),(?=\{)' % _TEXT)
-
-
 class SchemaFile(NamedTuple):
     source: dict[str, Any]
-    """Its entry under the graph's `sources`, as it was when the file was written."""
+    """The file's entry in the graph's `sources`, at the time when the file was written."""
     definitions: Mapping[str, Definition]
 
 
@@ -73,7 +61,10 @@ def schema_path(graph_folder: Path, key: str) -> Path:
 
 
 def read_schema_file(path: Path) -> SchemaFile:
-    """Read a file. Raises `Invalid`, whose remedy is empty where `stackwire add` is the cure."""
+    """Read a schema file that `stackwire add` wrote.
+
+    Raises `Invalid`. An empty remedy means that the caller should suggest `stackwire add`.
+    """
     try:
         status = path.stat()
         return _read(path, status.st_mtime_ns, status.st_size)
@@ -83,14 +74,20 @@ def read_schema_file(path: Path) -> SchemaFile:
 
 def schema_file_content(source: Mapping[str, Any], definitions: Iterable[Definition]) -> bytes:
     lines = [compact({"format": _FORMAT, "source": source})]
-    for each in sorted(definitions, key=lambda each: each.type):
-        head = compact([each.type, each.kind, each.summary]).removesuffix(b"]")
-        lines.append(b"%s,%s]" % (head, each.body))
+    for definition in sorted(definitions, key=lambda definition: definition.type):
+        head = compact([definition.type, definition.kind, definition.summary]).removesuffix(b"]")
+        lines.append(b"%s,%s]" % (head, definition.body))
     return b"\n".join([*lines, b""])
 
 
 def compact(data: object) -> bytes:
     return json.dumps(data, separators=(",", ":")).encode()
+
+
+@cache
+def _built(definition: Definition) -> type[Unit]:
+    unit: type[Unit] = import_location(_BUILDER)(definition)
+    return unit
 
 
 @lru_cache(maxsize=32)
@@ -118,7 +115,7 @@ def _source_in(line: bytes, path: Path) -> dict[str, Any]:
             return dict(header["source"])
     except (ValueError, LookupError, TypeError):
         raise Invalid(f"line 1 of {_shown(path)} is damaged") from None
-    raise Invalid(f"{_shown(path)} is newer than this Stackwire reads", "Upgrade Stackwire.")
+    raise Invalid(f"{_shown(path)} needs a newer version of Stackwire", "Upgrade Stackwire.")
 
 
 def _shown(path: Path) -> str:

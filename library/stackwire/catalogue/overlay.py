@@ -1,4 +1,4 @@
-"""Lays what an environment says over what it inherits."""
+"""Merges an environment's overrides into the YAML that they override, by each field's type."""
 
 from dataclasses import replace
 
@@ -10,22 +10,25 @@ from stackwire.catalogue.shapes import (
     RecordOf,
     Shape,
     alternatives,
+    is_secret_reference,
 )
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode
-from stackwire.graph.read.reader import is_secret_reference
 
 SECTION = OneOf(())
-"""The shape of what is no unit's arg, such as `vars`. A null in it is never a value."""
+"""The shape of graph sections that are not args, such as `vars`. A null there removes its key."""
 
 
 def overlaid(base: YamlNode | None, override: YamlNode, shape: Shape = SECTION) -> YamlNode:
-    """Return one node laid over another, for a field of that shape.
+    """Return `override` merged into `base`, for a field of the given shape.
 
-    Maps merge key by key, unless the field takes several kinds of map. A blank changes nothing,
-    as it is what remains when the lines below a key are commented out. Anything else replaces.
+    Maps merge key by key, unless the field is a union of several kinds of map. A blank value
+    changes nothing, because commenting out the lines below a key leaves one. Any other value
+    replaces the base.
     """
     if not isinstance(override, YamlMap):
         return base if base and override.is_blank else override
+    if override.replaces_base:
+        return override
     if (
         ANYTHING in alternatives(shape)
         and is_secret_reference(base)
@@ -51,17 +54,21 @@ def without_blanks(mapping: YamlMap) -> YamlMap:
 
 
 def deep_merged(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING) -> YamlNode:
-    """Like `overlaid`, by the rules of format 1: all maps merge, and null is a value."""
+    """Merge nested maps key by key, whatever the field's shape, and keep nulls as values.
+
+    Unlike `overlaid`, this never removes a key. Graph format 1 merges overrides this way.
+    """
     if not (isinstance(base, YamlMap) and isinstance(override, YamlMap)):
         return override
-    values = {key: deep_merged(base.values.get(key), each) for key, each in override.values.items()}
+    values = {key: deep_merged(base.values.get(key), node) for key, node in override.values.items()}
     return replace(base, values=base.values | values, keys=base.keys | override.keys)
 
 
 def removes(value: YamlNode, shape: Shape, *, is_inherited: bool) -> bool:
-    """Whether an override's value removes its key.
+    """Whether a value in an override removes its key from the base.
 
-    A null does, unless it is written `!!null`. Free-form data keeps one with nothing to remove.
+    A null does, unless it is written `!!null`. In free-form data, a null is kept as a value if the
+    base has no such key.
     """
     if not (isinstance(value, Scalar) and value.is_null) or value.is_tagged or value.is_blank:
         return False
@@ -69,9 +76,12 @@ def removes(value: YamlNode, shape: Shape, *, is_inherited: bool) -> bool:
 
 
 def is_replaced_whole(shape: Shape) -> bool:
-    """Whether a map in such a field is one of several kinds, which must not be mixed."""
+    """Whether an override replaces a map in this field, instead of merging into it.
+
+    That is so for a secret reference and for a union of map types, whose keys must not be mixed.
+    """
     choices = alternatives(shape)
-    return SECRET in choices or sum(isinstance(each, MapOf | RecordOf) for each in choices) > 1
+    return SECRET in choices or sum(isinstance(choice, MapOf | RecordOf) for choice in choices) > 1
 
 
 def shape_within(shape: Shape, key: str) -> Shape:

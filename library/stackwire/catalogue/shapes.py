@@ -1,7 +1,12 @@
-"""What a field takes, worked out once from its annotation."""
+"""Shapes: descriptions of the values that a field accepts, derived from its type annotation.
+
+The graph reader, the JSON Schema, `stackwire units` and the designer's forms all use these shapes.
+No other module interprets an arg's annotation.
+"""
 
 import ast
 import inspect
+import re
 import sys
 from collections import abc
 from dataclasses import dataclass
@@ -20,61 +25,18 @@ from typing_inspection.typing_objects import is_newtype, is_typealiastype
 from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Duration, Entity
 from stackwire.contract.secret import Secret
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode, is_boolean
 from stackwire.values.tree import to_tree
-
-# MERGED stackwire.catalogue.docstrings: Reads the strings that document a model's fields.
-
-
-@cache
-def field_docs(model: type[BaseModel]) -> dict[str, str]:
-    """Return the string below each field, by the field's name.
-
-    Pydantic can do this too, but it would parse the source at every import.
-    """
-    docs: dict[str, str] = {}
-    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
-        if vars(base).get("__is_generated__"):
-            continue  # It has no source, and to look for one is slow.
-        try:
-            [definition] = ast.parse(dedent(inspect.getsource(base))).body
-        except (OSError, TypeError):
-            continue
-        docs |= docs_in(getattr(definition, "body", []))
-    return docs
-
-
-def docs_in(body: list[ast.stmt]) -> dict[str, str]:
-    """Return the string below each assignment in the body of a class or a module."""
-    docs = {}
-    for statement, following in pairwise(body):
-        if name := _assigned_name(statement):
-            match following:
-                case ast.Expr(value=ast.Constant(value=str(doc))):
-                    docs[name] = " ".join(doc.split())
-    return docs
-
-
-def _assigned_name(statement: ast.stmt) -> str | None:
-    match statement:
-        case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
-            return name
-    return None
-
-
-# MERGED stackwire.catalogue.shapes: What a field takes, worked out once from its annotation.
-# MERGED
-# MERGED The graph's reader, the JSON Schema, `stackwire units` and the designer's forms all go by these
-# MERGED shapes. No other module interprets an arg's annotation.
-
 
 _LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Set, abc.Collection)
 _MAPS = (dict, abc.Mapping, abc.MutableMapping)
 _WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", Path: "path"}
+SECRET_KEYS = ("secret", "env", "file")
 
 
 @dataclass(frozen=True)
 class SingleValue:
-    """One value of a Python type, such as a text or a number."""
+    """The shape of a field that takes one value of a Python type, such as `str` or `int`."""
 
     type: Any
     words: str
@@ -82,7 +44,7 @@ class SingleValue:
 
 @dataclass(frozen=True)
 class FixedValues:
-    """One of a fixed set of values."""
+    """The shape of a field that takes one of a fixed set of values: a `Literal` or an enum."""
 
     values: tuple[Any, ...]
 
@@ -91,7 +53,7 @@ class FixedValues:
 class ListOf:
     item: "Shape"
     leading: tuple["Shape", ...] = ()
-    """Of a tuple: the shape at each place."""
+    """For a tuple, the shape of the item at each index."""
 
     def at(self, index: int) -> "Shape":
         return self.leading[index] if index < len(self.leading) else self.item
@@ -99,7 +61,7 @@ class ListOf:
 
 @dataclass(frozen=True)
 class MapOf:
-    """A map whose keys the user chooses."""
+    """The shape of a map whose keys the user chooses, such as `dict[str, int]`."""
 
     value: "Shape"
 
@@ -111,7 +73,7 @@ class OneOf:
 
 @dataclass(frozen=True)
 class AliasOf:
-    """A type alias. Its target is worked out on demand, so it may refer to itself."""
+    """The shape of a type alias. The target is resolved lazily, so an alias may be recursive."""
 
     alias: Any
 
@@ -129,29 +91,29 @@ class AliasOf:
 
 @dataclass(frozen=True)
 class RecordOf:
-    """A map with declared fields. They are worked out on demand, so it may contain itself."""
+    """The shape of a pydantic model. Fields are resolved lazily, so a model may be recursive."""
 
     model: type[BaseModel]
 
     @property
     def fields(self) -> dict[str, "RecordField"]:
-        """By the key that a graph file gives each."""
+        """The model's fields, by the key that each has in a graph file."""
         return _fields_of(self.model)
 
     @property
     def is_open(self) -> bool:
-        """Whether it also takes keys that it does not declare."""
+        """Whether the model also accepts keys that it does not declare."""
         return self.model.model_config.get("extra") == "allow"
 
     @property
     def has_shorthand(self) -> bool:
-        """Whether a single value may stand for it, as `80` does for `{port: 80}`."""
+        """Whether the model may also be written as a single value, like `80` for `{port: 80}`."""
         validators = self.model.__pydantic_decorators__.model_validators.values()
-        return any(each.info.mode != "after" for each in validators)
+        return any(validator.info.mode != "after" for validator in validators)
 
     def field(self, key: str) -> "RecordField | None":
-        """Return the field with that key, or else with that Python name or further alias."""
-        by_name = (each for each in self.fields.values() if key in (each.name, *each.aliases))
+        """Return the field with this key in a graph file, or else with this name or alias."""
+        by_name = (field for field in self.fields.values() if key in (field.name, *field.aliases))
         return self.fields.get(key) or next(by_name, None)
 
 
@@ -160,27 +122,26 @@ Shape = SingleValue | FixedValues | ListOf | MapOf | OneOf | AliasOf | RecordOf
 ANYTHING = SingleValue(Any, "anything")
 NULL = SingleValue(NoneType, "null")
 SECRET = SingleValue(Secret, "secret")
-"""A reference to a secret: a map with one of `SECRET_KEYS`."""
-SECRET_KEYS = ("secret", "env", "file")
+"""The shape of a reference to a secret: a map with one of `SECRET_KEYS`."""
 
 
 @dataclass(frozen=True)
 class RecordField:
     model: type[BaseModel]
     name: str
-    """In Python."""
+    """The field's name in Python, which may differ from its key in a graph file."""
     info: FieldInfo
 
     @property
     def key(self) -> str:
-        """In a graph file: its alias, if it has one."""
+        """The field's key in a graph file: its alias if it has one, or else its Python name."""
         return next(iter(self.aliases), self.name)
 
     @property
     def aliases(self) -> list[str]:
         alias = self.info.validation_alias
         choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-        return [each for each in choices if isinstance(each, str)]
+        return [choice for choice in choices if isinstance(choice, str)]
 
     @cached_property
     def shape(self) -> Shape:
@@ -192,7 +153,7 @@ class RecordField:
 
     @property
     def default(self) -> Any:
-        """As plain data. None if there is none."""
+        """The field's default value as plain data. None if the field is required."""
         if self.is_required:
             return None
         value = self.info.get_default(call_default_factory=True)
@@ -204,16 +165,16 @@ class RecordField:
     def doc(self) -> str:
         if self.info.description is not None:
             return self.info.description
-        return field_docs(self.model).get(self.name, "")
+        return _field_docs(self.model).get(self.name, "")
 
     @property
     def null_error(self) -> Invalid | None:
-        """What is wrong with a null here. For most fields it is the same as leaving them out."""
-        return next((each for each in self.info.metadata if isinstance(each, Invalid)), None)
+        """The error to report if this field is set to null. None if null means the default."""
+        return next((rule for rule in self.info.metadata if isinstance(rule, Invalid)), None)
 
 
 def shape_of(annotation: Any) -> Shape:
-    """Return the shape of what a field with this annotation takes."""
+    """Return the shape that describes the values of a type annotation."""
     origin = get_origin(annotation)
     members = get_args(annotation)
     if origin is Annotated:
@@ -224,7 +185,7 @@ def shape_of(annotation: Any) -> Shape:
     if origin is Literal:
         return FixedValues(tuple(map(to_tree, members)))
     if (origin or annotation) in _LISTS:
-        items = tuple(shape_of(each) for each in members if each is not ...) or (ANYTHING,)
+        items = tuple(shape_of(member) for member in members if member is not ...) or (ANYTHING,)
         return ListOf(items[0]) if len(items) == 1 else ListOf(OneOf(items), items)
     if (origin or annotation) in _MAPS:
         return MapOf(shape_of(members[1]) if members else ANYTHING)
@@ -236,37 +197,37 @@ def shape_of(annotation: Any) -> Shape:
 
 
 def alternatives(shape: Shape) -> list[Shape]:
-    """Return the plain shapes that a value may have, with unions and aliases opened."""
+    """Return the shapes that a value may have, with unions and type aliases flattened."""
     if isinstance(shape, AliasOf):
         return alternatives(shape.target)
     if isinstance(shape, OneOf):
-        return [each for member in shape.members for each in alternatives(member)]
+        return [choice for member in shape.members for choice in alternatives(member)]
     return [shape]
 
 
 def best_record(shape: Shape, given: abc.Mapping[str, str | None]) -> RecordOf | None:
-    """Return the record that a map is meant as, among those that the shape takes.
+    """Choose the model in a union that best matches a map from the graph file.
 
-    `given` has the map's keys, each with its text if its value is a single one. A field with fixed
-    values, such as a union's discriminator, counts for more than the keys that fit.
+    `given` maps each key to its text, or to None if its value is not a scalar. A match on a field
+    with fixed values, such as a discriminator, outweighs the number of matching keys.
     """
 
     def fit(record: RecordOf) -> tuple[int, int, int]:
         fields = {key: field for key in given if (field := record.field(key))}
-        tags = [_is_its_tag(field, given[key]) for key, field in fields.items()]
-        required = [each for each in record.fields.values() if each.is_required]
-        missing = [each for each in required if each not in fields.values()]
+        tags = [_matches_fixed_values(field, given[key]) for key, field in fields.items()]
+        required = [field for field in record.fields.values() if field.is_required]
+        missing = [field for field in required if field not in fields.values()]
         return tags.count(True) - tags.count(False), len(fields), -len(missing)
 
     choices = alternatives(shape)
-    records = [each for each in choices if isinstance(each, RecordOf)]
-    if any(isinstance(each, MapOf) for each in choices):
-        records = [each for each in records if each.is_open or all(map(each.field, given))]
+    records = [choice for choice in choices if isinstance(choice, RecordOf)]
+    if any(isinstance(choice, MapOf) for choice in choices):
+        records = [record for record in records if record.is_open or all(map(record.field, given))]
     return max(records, key=fit) if len(records) > 1 else next(iter(records), None)
 
 
 def describe_shape(shape: Shape, _within: tuple[AliasOf, ...] = ()) -> str:
-    """Describe a shape for people, like `list of text`."""
+    """Return a shape in words for the user, like `list of text`."""
     match shape:
         case SingleValue():
             return shape.words
@@ -287,8 +248,76 @@ def describe_shape(shape: Shape, _within: tuple[AliasOf, ...] = ()) -> str:
             return model.entity_type if issubclass(model, Entity) else model.__name__
 
 
-def _is_its_tag(field: RecordField, text: str | None) -> bool | None:
-    """Whether the text is one of the field's fixed values. None if it takes others too."""
+def is_secret_reference(node: YamlNode | None) -> bool:
+    """Whether a node in free-form data looks like a secret reference, such as `{secret: NAME}`.
+
+    `{env: prod}` is a common label, so `env` counts only with a name in capitals. A map that is
+    tagged `!!map` never counts.
+    """
+    if not isinstance(node, YamlMap) or len(node.values) != 1 or node.is_tagged:
+        return False
+    [(kind, name)] = node.values.items()
+    if kind not in SECRET_KEYS or not isinstance(name, Scalar) or name.is_null or not name.text:
+        return False
+    if is_boolean(name):
+        return False
+    return kind != "env" or bool(re.fullmatch(r"[A-Z_][A-Z0-9_]*", name.text))
+
+
+def as_written(value: object) -> Any:
+    """Convert args to the plain data that a graph file would hold for them.
+
+    A secret becomes its reference. A secret that has no reference stays a `Secret`.
+    """
+    if isinstance(value, BaseModel):
+        return _fields_as_written(value)
+    if isinstance(value, dict):
+        return {key: as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_written(item) for item in value]
+    if isinstance(value, Secret) and value.source:
+        return {value.source.kind: value.source.name}
+    return str(value) if isinstance(value, Path) else to_tree(value)
+
+
+def docs_in(body: list[ast.stmt]) -> dict[str, str]:
+    """Return the docstring below each assignment in a class or module body, by assigned name."""
+    docs = {}
+    for statement, following in pairwise(body):
+        if name := _assigned_name(statement):
+            match following:
+                case ast.Expr(value=ast.Constant(value=str(doc))):
+                    docs[name] = " ".join(doc.split())
+    return docs
+
+
+@cache
+def _field_docs(model: type[BaseModel]) -> dict[str, str]:
+    """Return the docstring of each of a model's fields, by field name.
+
+    Pydantic can do this too, but it would parse the source at every import.
+    """
+    docs: dict[str, str] = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        if vars(base).get("__is_generated__"):
+            continue  # A generated class has no source, and searching for it is slow.
+        try:
+            [definition] = ast.parse(dedent(inspect.getsource(base))).body
+        except (OSError, TypeError):
+            continue
+        docs |= docs_in(getattr(definition, "body", []))
+    return docs
+
+
+def _assigned_name(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+    return None
+
+
+def _matches_fixed_values(field: RecordField, text: str | None) -> bool | None:
+    """Whether `text` is one of the field's fixed values. None if the field has no fixed values."""
     if not isinstance(field.shape, FixedValues):
         return None
     return any(str(value).lower() == str(text).lower() for value in field.shape.values)
@@ -310,25 +339,9 @@ def _shape_of_class(annotation: Any) -> Shape:
 @cache
 def _fields_of(model: type[BaseModel]) -> dict[str, RecordField]:
     if not model.__pydantic_fields_complete__:
-        model.model_rebuild()  # It names a class that was defined after it.
+        model.model_rebuild()  # The model has a forward reference.
     fields = (RecordField(model, name, info) for name, info in model.model_fields.items())
     return {field.key: field for field in fields}
-
-
-# MERGED stackwire.graph.written: Args as a graph file would hold them.
-
-
-def as_written(value: object) -> Any:
-    """Return what a graph file would hold for a value. A secret with no source stays as it is."""
-    if isinstance(value, BaseModel):
-        return _fields_as_written(value)
-    if isinstance(value, dict):
-        return {key: as_written(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_written(item) for item in value]
-    if isinstance(value, Secret) and value.source:
-        return {value.source.kind: value.source.name}
-    return str(value) if isinstance(value, Path) else to_tree(value)
 
 
 def _fields_as_written(model: BaseModel) -> Any:
@@ -343,5 +356,5 @@ def _fields_as_written(model: BaseModel) -> Any:
 
 
 def _is_tag(field: RecordField) -> bool:
-    """Whether it has one possible value, which tells its record from others in a union."""
+    """Whether the field has only one possible value, and so identifies its model in a union."""
     return isinstance(field.shape, FixedValues) and len(field.shape.values) == 1

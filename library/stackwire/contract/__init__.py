@@ -1,1 +1,1 @@
-"""The contract that units are written against. `stackwire` exports its public names."""
+"""The base classes and types for writing units. `stackwire` re-exports the public ones."""

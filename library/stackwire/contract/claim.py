@@ -1,4 +1,8 @@
-"""Claims are all that the engine knows about objects in the world."""
+"""Claims: a program's records of the live objects that it owns.
+
+The engine observes, adopts, deletes, backs up and restores objects only through claims, so it needs
+no knowledge of any particular system.
+"""
 
 import json
 from abc import abstractmethod
@@ -14,16 +18,20 @@ from typing import Any, ClassVar, Literal, Self
 from stackwire.contract.flags import RunFlags
 from stackwire.contract.health import Lookout
 from stackwire.contract.model import Model, Registry
-from stackwire.contract.provider import HARMLESS_PROVIDERS, ProviderSettings, provider_name_of
-
-# MERGED stackwire.contract.claim: Claims are all that the engine knows about objects in the world.
-
+from stackwire.contract.provider import ProviderSettings, is_local_resource
 
 CLAIMS: "Registry[Claim]" = Registry("claim")
 
+BackupReason = Literal["regular", "before-loss", "before-restore"]
+"""Why a backup is taken. Only a `regular` backup deletes older backups."""
+
+RESOURCE_CLAIM = "provider.resource"
+
+READ_CACHE: "ContextVar[ReadCache | None]" = ContextVar("read cache", default=None)
+
 
 class Ownership(Enum):
-    """Whose an object is, as `Claim.ownership` finds it."""
+    """Who owns a live object: nobody (it does not exist), this deployment, or someone else."""
 
     ABSENT = auto()
     OURS = auto()
@@ -32,40 +40,48 @@ class Ownership(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectStatus:
-    """What `Claim.observe` finds. The defaults describe a healthy object."""
+    """The status of a live object, from `Claim.observe`. The defaults describe a healthy one."""
 
     owner: str = ""
-    """The `Context.owner` that the object is marked with. Empty if the object has no mark."""
+    """The `Context.owner` in the object's ownership marker. Empty if the object has no marker."""
     previous_key: str = ""
-    """The key that the object was claimed under, if its mark shows that the key has changed."""
+    """The object's earlier claim key, if its ownership marker shows that the key has changed."""
     is_kept: bool = False
     """The object stays when its instance is destroyed, even if the claim does not say so."""
     is_retained: bool = False
-    """A destroy has left the object in place. The same environment may take it back."""
+    """A destroy left the object in place. The same environment may take the object back."""
     may_be_absent: bool = False
     """A missing object is normal, as it is for a Job with a TTL."""
     has_failed: bool = False
-    """The object's work has failed, and only a new object tries that work again."""
+    """The object's work failed, as a Job's can. Only recreating the object retries the work."""
     has_lost_data: bool = False
-    """The mark is there but the data is not, as when a database is dropped and its user is not."""
+    """The ownership marker exists but the data is gone, as when a database was dropped and its user
+    was not.
+    """
     is_outdated: bool = False
-    """The Pulumi resource names the object in a way that no longer reaches it."""
+    """The Pulumi resource refers to the object in an outdated way that does not reach it."""
     is_removable: bool = False
-    """`Claim.remove` does all that the provider would, so a destroy need not start Pulumi."""
+    """`Claim.remove` deletes the object as fully as the provider would, so a destroy can skip
+    Pulumi.
+    """
     held_by: str | None = None
-    """What blocks the deletion, if the object is being deleted."""
+    """What blocks the object's deletion. None unless the object is being deleted."""
     unblock: Callable[[str], None] | None = None
-    """Stops whatever the given owner has that blocks the deletion, such as its pods."""
+    """A function that takes an owner, and stops that owner's objects that block the deletion, such
+    as its pods.
+    """
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What a container holds."""
+    """The objects inside a containing object, such as the volumes in a namespace."""
 
     objects: "tuple[Content, ...]" = ()
     is_complete: bool = True
-    """If False, the engine adds the objects whose `parent_key` is the container's key, from the
-    state of this graph and of the graphs that import from it.
+    """Whether `objects` lists everything in the container.
+
+    If False, the engine adds the objects whose `parent_key` is the container's key, from the state
+    of this graph and of the graphs that import from it.
     """
 
 
@@ -78,7 +94,7 @@ class Content:
     label: str
     """The object's kind and name, like `Database orders`."""
     owner: str = ""
-    """The `Context.owner` that the object is marked with. Empty if the object has no mark."""
+    """The `Context.owner` in the object's ownership marker. Empty if the object has no marker."""
     holds_data: bool = False
     is_protected: bool = False
     is_kept: bool = False
@@ -87,49 +103,58 @@ class Content:
 
 
 class Claim(Model):
-    """A program's statement that it makes a certain object.
+    """A program's record that it owns one live object.
 
-    Claims are stored before anything is created. With them the engine refuses to take over someone
-    else's object, sees two instances collide, hands an object from one instance to another, finds
-    what a killed run left behind, and applies the rule for data. Subclass `Claim` once for each
-    kind of system, with a type name: `class BucketClaim(Claim, type="acme.bucket")`. The state
-    finds the class by that name, so the class may move. A class without a type name must stay in
-    its module, under its name. Only `ownership` and `remove` are required.
+    Claims are stored before anything is created. The engine uses them to avoid taking over someone
+    else's object, to detect two instances that declare the same object, to transfer an object
+    between instances, to find what a killed run left behind, and to protect data from deletion.
 
-    Where a claim has no `resource`, a field that holds a wired entity with an `id` follows that
-    entity's changes.
+    Subclass `Claim` once for each kind of system, with a type name: `class BucketClaim(Claim,
+    type="acme.bucket")`. The state finds the class by that name, so the class may move. A class
+    without a type name must keep its module and its class name. Only `ownership` and `remove` are
+    required.
+
+    If a claim has no `resource`, and one of its fields holds a wired entity with an `id`, the
+    engine updates that field when the entity changes.
     """
 
     key: str
-    """Equal for two claims exactly when they mean the same object."""
+    """The object's unique key. Two claims have the same key exactly when they are for the same
+    object.
+    """
     label: str
-    """What users call the object: its kind and its name."""
+    """The object's kind and name, as plans and messages show them."""
     resource: str = ""
-    """`TYPE::NAME` of the Pulumi resource that makes the object. Without a resource, `remove`
-    deletes the object.
+    """The Pulumi resource that creates the object, as `TYPE::NAME`. If empty, the engine deletes
+    the object by calling `remove`.
     """
     declared: dict[str, Any] | None = None
-    """The fields that previews show, if the program makes the object without a resource."""
+    """The object's fields, for previews to show if no Pulumi resource creates the object."""
     applied: dict[str, Any] | None = None
-    """The inputs that the resource was last applied with. The engine fills them in."""
+    """The inputs that the Pulumi resource was last applied with. The engine sets this field."""
     holds_data: bool = False
-    """The object is data, which is deleted or replaced only with the user's consent."""
+    """The object holds data, so it is deleted or replaced only with the user's consent."""
     is_container: bool = False
-    """The object is not data itself, but what `list_contents` finds may be."""
+    """The object holds no data itself, but the objects that `list_contents` finds in it may."""
     is_kept: bool = False
-    """The object, and each object whose parent it is, stays when its instance is destroyed."""
+    """The object and its children are left in place when the instance is destroyed."""
     is_backup: bool = False
-    """The object is a set of backups, which outlasts its instance and goes with its parent."""
+    """The object is a set of backups. It survives its instance, and is deleted with its parent
+    object.
+    """
     needs_backup: bool = False
-    """The object is data that `stackwire status` marks if no instance backs it up."""
+    """`stackwire status` flags the object if no instance backs up its data."""
     parent_key: str = ""
     """The key of the object that contains this object, as a server's volume contains a database."""
     part_of: str = ""
-    """The key of the claim whose resource also makes this object, as a Helm release does."""
+    """The key of the claim whose Pulumi resource also creates this object, such as the claim on a
+    Helm release.
+    """
     replaces_data: list[str] = []
-    """The labels of unclaimed objects with data that each update of this object replaces."""
+    """The labels of unclaimed objects that hold data and that every update of this object replaces.
+    """
     needs_refresh: ClassVar[bool] = False
-    """Only `drift` and `--refresh` look for the object's drift, as for a provider's resource."""
+    """The object is checked for drift only by `drift` and `--refresh`, not by every run."""
     move_tools: ClassVar[tuple[str, ...]] = ()
     """The programs from Stackwire's tool list that `move_from` needs on PATH."""
 
@@ -140,34 +165,37 @@ class Claim(Model):
 
     @abstractmethod
     def ownership(self, owner: str) -> Ownership:
-        """Look at the live object. The object is ours if it bears the mark `owner`."""
+        """Return whether the live object is absent, ours or foreign.
+
+        The object is ours if its ownership marker equals `owner`.
+        """
 
     def observe(self) -> ObjectStatus:
         """Return the live object's status. The object may be absent or foreign."""
         return ObjectStatus()
 
     def look(self) -> dict[str, Any] | None:
-        """Return the live object, in the shape of its resource's inputs.
+        """Return the live object's fields, in the same structure as its Pulumi resource's inputs.
 
-        A plan uses the result to show what an adoption changes.
+        A plan uses the result to show what adopting the object would change.
         """
         return None
 
     def find_drift(self, recorded: dict[str, Any] | None) -> tuple[Any, Any] | None:
-        """Return the object's fields as expected and as found, or None to leave that to Pulumi.
+        """Return the object's expected and actual fields, or None to let Pulumi check for drift.
 
-        `recorded` is the resource's outputs in the state, if there is a resource.
+        `recorded` has the Pulumi resource's outputs from the state, if there is a resource.
         """
         return None
 
     def watch_health(self, lookout: Lookout[Any]) -> None:
-        """Start reporting the object's health to the lookout, and return."""
+        """Start reporting the object's health through `lookout.report`, without blocking."""
 
     def list_contents(self) -> Contents:
-        """Return what the live object contains, whoever made it.
+        """Return the objects inside the live object, including those that others created.
 
-        A `StackwireError` counts as an incomplete answer for data, and fails the deletion of an
-        object that `is_container`.
+        If this raises `StackwireError`, the engine treats the list as incomplete for an object that
+        holds data, and fails the deletion of an object that `is_container`.
         """
         return Contents(is_complete=False)
 
@@ -176,22 +204,23 @@ class Claim(Model):
         return ()
 
     def adopt(self) -> None:
-        """Prepare an object that someone else has made, before it is first applied."""
+        """Prepare an existing object for adoption, before Stackwire first applies it."""
 
     def prepare(self, *, is_recorded: bool) -> None:
-        """Clear whatever is in the way of an object that is ours, before it is applied again."""
+        """Remove anything that would stop an object that we own from being applied again."""
 
     def before_delete(self, flags: RunFlags, progress: Callable[[str], None]) -> str:
-        """Do any last work before the instance is destroyed or recreated. Return a notice or "".
+        """Do final work, such as a backup, before the instance is destroyed or recreated.
 
-        The engine calls this even if the object has vanished.
+        Returns a notice for the user, or an empty string. The engine calls this even if the object
+        is already gone.
         """
         return ""
 
     def pause(self, progress: Callable[[str], None]) -> bool:
         """Stop the object's processes, because their data is about to be restored or moved.
 
-        Return once they have stopped, with True if the object is a workload.
+        Blocks until the processes have stopped. Returns True if the object is a workload.
         """
         return False
 
@@ -199,51 +228,47 @@ class Claim(Model):
         """Undo `pause`, if the object is paused. Another command may have paused the object."""
 
     def wait_until_resumed(self, progress: Callable[[str], None]) -> None:
-        """Return once the object's processes are ready again."""
+        """Block until the object's processes are ready again after `resume`."""
 
     def can_move_from(self, old: "Claim") -> bool:
         """Whether this object would replace the `old` object, and `move_from` can keep the data.
 
-        If both claims have the same key, the question is whether the object must be made anew.
+        If both claims have the same key, return whether the object must be recreated.
         """
         return False
 
     def move_from(self, old: "Claim", progress: Callable[[str], None]) -> None:
-        """Make this object with a verified copy of the old object's data, for `--move-data`.
+        """Create this object with a verified copy of the old object's data, for `--move-data`.
 
-        The engine has stopped the workloads, and has applied none of the program's resources. The
-        engine deletes an old object with another key later.
+        The engine has stopped the workloads, and has applied none of the program's resources. If
+        the old object has a different key, the engine deletes it later.
         """
         raise NotImplementedError
 
     def clean_up_move(self, progress: Callable[[str], None]) -> None:
-        """Remove what a failed or killed move from or to this object has left.
+        """Remove the leftovers of a failed or killed data move from or to this object.
 
         If the move had begun to replace the old object, finish the move.
         """
 
     def leave_in_place(self) -> None:
-        """Let go of the object without deleting it."""
+        """Stop managing the live object, without deleting it."""
 
     @abstractmethod
     def remove(self) -> None:
-        """Delete the live object. The engine calls this only for an object that is ours."""
+        """Delete the live object. The engine calls this only if `ownership` returns `OURS`."""
 
 
 def deployment_of(owner: str) -> str:
-    """Return `GRAPH/ENVIRONMENT`: the part of an owner's mark that outlasts the state."""
+    """Return the `GRAPH/ENVIRONMENT` part of an ownership marker.
+
+    That part stays the same even if the state is lost and created again.
+    """
     return owner.rpartition("/")[0]
 
 
-# MERGED stackwire.contract.backups: How the engine lists, takes and restores backups without knowing their kind.
-
-
-BackupReason = Literal["regular", "before-loss", "before-restore"]
-"""Why a backup is taken. Only a `regular` backup deletes older backups."""
-
-
 class DataSource(Model):
-    """The instance that some data belongs to."""
+    """Identifies the instance whose data a backup holds."""
 
     graph: str
     environment: str
@@ -256,33 +281,35 @@ class DataSource(Model):
 
 @dataclass(frozen=True)
 class Backup:
-    """One stored copy of some data."""
+    """One stored backup of an instance's data."""
 
     name: str
     taken: datetime
     size: int
-    """In bytes."""
+    """The backup's size in bytes."""
     is_before_restore: bool = False
-    """A restore took this backup, to allow an undo. Such a backup is loaded only by name."""
+    """The backup was taken just before a restore, so that the restore can be undone. Such a backup
+    is restored only if the user names it.
+    """
     source: DataSource | None = None
-    """None if release 0.2.0 took the backup."""
+    """The instance that was backed up. None if release 0.2.0 took the backup."""
     server_version: str = ""
     checksum: str = ""
     """The SHA-256 of the dump."""
     is_own: bool = True
-    """The backup is of the data that a restore would replace, and not of another source."""
+    """The backup is of the same instance that a restore would overwrite."""
     is_current: bool = True
-    """The data has not been made anew since the backup was taken."""
+    """The backed-up object has not been recreated since the backup was taken."""
     incarnation: str = ""
-    """Equal for two backups if the data was not made anew between them."""
+    """An id that changes whenever the backed-up object is recreated."""
     is_after_restore: bool = False
-    """Since the data was last made anew, a restore had succeeded before this backup was taken."""
+    """This backup was taken after a successful restore into the same incarnation of the data."""
 
 
 class BackupClaim(Claim):
-    """A claim on something that takes backups.
+    """A claim on an object that backs up another object. It lists, takes and restores backups.
 
-    Each method that has a `data` parameter is given the claim whose key is `restores`.
+    A method's `data` parameter is the claim on the backed-up object, whose key is `restores`.
     """
 
     restores: str
@@ -290,21 +317,24 @@ class BackupClaim(Claim):
 
     @abstractmethod
     def backups(self, *, of_all_sets: bool = False) -> list[Backup]:
-        """Return the backups in the instance's own set, or in all sets nearby, newest first."""
+        """Return the instance's backups, newest first.
+
+        With `of_all_sets`, include the other sets of backups that are stored in the same place.
+        """
 
     @abstractmethod
     def take(self, reason: BackupReason, progress: Callable[[str], None]) -> str:
-        """Take a backup now, and return its name. Empty if no backup is needed."""
+        """Take a backup now and return its name, or an empty string if no backup is needed."""
 
     @abstractmethod
     def check(self, backup: Backup, data: Claim, progress: Callable[[str], None]) -> None:
-        """Raise if the backup is damaged or cannot be opened. This comes before any change."""
+        """Raise if the backup is damaged or cannot be opened. Runs before any data changes."""
 
     @abstractmethod
     def restore(
         self, backup: Backup, data: Claim, progress: Callable[[str], None], *, can_undo: bool
     ) -> str:
-        """Replace the data with the backup's, whole or not at all.
+        """Replace the live data with the backup's data, atomically.
 
         With `can_undo`, take a backup first, and return its name. The engine has stopped the
         workloads that use the data.
@@ -312,71 +342,65 @@ class BackupClaim(Claim):
 
     @abstractmethod
     def verify(self, backup: Backup, data: Claim, progress: Callable[[str], None]) -> str:
-        """Load the backup into a scratch copy, and return in words what the copy holds."""
+        """Restore the backup into a temporary copy, and return a description of its contents."""
 
     @abstractmethod
     def clean_up(self, data: Claim, progress: Callable[[str], None]) -> None:
-        """Remove what a failed or killed `restore` or `verify` has left.
+        """Remove the leftovers of a failed or killed `restore` or `verify`.
 
         If the restore had begun to switch to the backup's data, finish that switch.
         """
 
 
-# MERGED stackwire.contract.resource_claim: The default claim for a Pulumi resource, tracked by its provider id.
-
-
-RESOURCE_CLAIM = "provider.resource"
-
-
 class ResourceClaim(Claim, type=RESOURCE_CLAIM):
-    """Such an object bears no mark and is known by its id alone, so Pulumi's state must vouch."""
+    """The default claim for a Pulumi resource, tracked by its provider id.
+
+    The object has no ownership marker, so it counts as ours only if Pulumi's state has it.
+    """
 
     settings: ProviderSettings | None = None
-    """Those that its provider was wired."""
+    """The provider settings that were wired to the resource's instance."""
     spelling: dict[str, str] = {}
-    """For each field that Pulumi has renamed, what the provider's own docs call it."""
+    """Maps each field that Pulumi has renamed to its name in the provider's own documentation."""
     id: str = ""
-    """The provider's name for it, once it has been made."""
+    """The provider's id for the object. Empty until the object is created."""
     identity: str = ""
-    """Equal for two claims whose objects have one type, one id and one place."""
+    """The object's type, id and provider location, used to detect two claims on one object."""
 
     def with_resource_id(self, resource_id: str) -> Self:
-        """Return the claim on the object with that id."""
+        """Return a copy of this claim with the provider's id for the object filled in."""
         resource_type = self.resource.partition("::")[0]
         place = self.settings.place if self.settings else {}
         identity = json.dumps([resource_type, resource_id, place], sort_keys=True)
-        is_real = resource_id and provider_name_of(resource_type) not in HARMLESS_PROVIDERS
+        is_real = resource_id and not is_local_resource(resource_type)
         return self.model_copy(update={"id": resource_id, "identity": identity if is_real else ""})
 
     def ownership(self, owner: str) -> Ownership:
         return Ownership.ABSENT if self.applied is None else Ownership.OURS
 
     def remove(self) -> None:
-        """Only Pulumi can, and there is no object for this claim unless Pulumi knows of it."""
+        """Do nothing: only Pulumi can delete a resource that is tracked by its provider id."""
 
 
 def resource_claim(
     instance_id: str, resource_type: str, name: str, *, holds_data: bool = True
 ) -> ResourceClaim:
-    """Return an instance's claim on one of its resources."""
+    """Return the default claim for one of an instance's Pulumi resources."""
     resource = f"{resource_type}::{name}"
     return ResourceClaim(
         key=f"resource/{instance_id}/{resource}",
         label=f"{resource_type.rpartition(':')[2]} {name}",
         resource=resource,
-        holds_data=holds_data and provider_name_of(resource_type) not in HARMLESS_PROVIDERS,
+        holds_data=holds_data and not is_local_resource(resource_type),
     )
-
-
-# MERGED stackwire.contract.read_cache: Lets claims share what they read while a command only looks, so that they can read in bulk.
-
-
-READ_CACHE: "ContextVar[ReadCache | None]" = ContextVar("read cache", default=None)
 
 
 @dataclass
 class ReadCache:
-    """Whatever claims store here, under keys of their own. Hold the lock to use `entries`."""
+    """A cache that claims share while a command only reads, so that they can read in bulk.
+
+    Claims choose their own keys. Hold `lock` while using `entries`.
+    """
 
     entries: dict[object, Any] = field(default_factory=dict)
     lock: Lock = field(default_factory=Lock)

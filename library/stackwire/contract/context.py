@@ -1,4 +1,4 @@
-"""What a program is given, and how it reports more than its outputs."""
+"""`Context`, the argument of every program, and the results that a program reports through it."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,34 +14,42 @@ from stackwire.contract.model import Model
 from stackwire.contract.secret import Credential, Secret
 from stackwire.contract.unit import Args, Inputs
 
-# MERGED stackwire.contract.terminal: Commands that an instance offers to its users.
-# MERGED
-# MERGED They run from an argument list, never through a shell.
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+ReadinessWait = Callable[[Callable[[str], None]], object]
+"""A function that blocks until an instance's objects are ready, or raises. Its argument is a
+callback for progress messages.
+"""
 
 
 class TerminalCommand(Model):
+    """The base of commands that an instance offers. They run from argument lists, not a shell."""
+
     env: Mapping[str, Credential | Secret | Late[str]] = {}
-    """Extra variables. A credential becomes the path of a private file."""
+    """Extra environment variables. A credential becomes the path of a private file."""
     tools: list[str] = []
     """Programs from Stackwire's tool list to put on PATH, such as `kubectl`."""
 
 
 class Terminal(TerminalCommand):
-    """A place to run commands. What runs is `prefix`, then the user's command or else `shell`."""
+    """Describes how to open a shell, or run a command, in what an instance deployed.
+
+    The command line is `prefix`, followed by the user's command or else by `shell`.
+    """
 
     prefix: Sequence[Late[str]] = []
     tty_prefix: Sequence[Late[str]] | None = None
-    """Stands in for `prefix` when the user is at a terminal."""
+    """Used instead of `prefix` when the user's session has a TTY."""
     shell: list[str] = []
-    """By default, the user's own shell."""
+    """The command to run if the user gives none. By default, the user's own shell."""
     joins_command: bool = False
-    """The prefix hands the command to a shell, as `ssh` does. It is then quoted, and by default
-    there is none.
+    """The prefix passes the command to a shell, as `ssh` does. The command is then shell-quoted,
+    and no default shell is added.
     """
     target: str | None = None
-    """Takes the place of the word `{target}` in the prefix, unless the user picks another."""
+    """The default value for `{target}` in the prefix. The user may pick another target."""
     list_targets: list[str] = []
-    """A command that prints the targets to pick from, such as pods, one to a line."""
+    """A command that prints the targets to pick from, such as pods, one per line."""
 
 
 class Logs(TerminalCommand):
@@ -49,42 +57,23 @@ class Logs(TerminalCommand):
 
     command: Sequence[Late[str]]
     follow: list[str] = []
-    """Arguments that make it keep printing."""
+    """Extra arguments that make the command stream new log lines, such as `--follow`."""
 
 
 class LiveField(TerminalCommand):
-    """A command that prints a field of an instance's status."""
+    """A field of `stackwire status` whose value is the output of a command, run each time."""
 
     command: Sequence[str]
     otherwise: str
-    """What to show if it prints nothing."""
-
-
-# MERGED stackwire.contract.context: What a program is given, and how it reports more than its outputs.
-
-
-T_co = TypeVar("T_co", covariant=True)
-T = TypeVar("T")
-ReadinessWait = Callable[[Callable[[str], None]], object]
-"""Returns once an instance's objects are ready, or raises. The argument reports progress."""
-
-
-class _DeclaresArgs(Protocol[T_co]):
-    @property
-    def Args(self) -> type[T_co]: ...  # noqa: N802
-
-
-class _DeclaresInputs(Protocol[T_co]):
-    @property
-    def Inputs(self) -> type[T_co]: ...  # noqa: N802
+    """The text to show if the command prints nothing."""
 
 
 @dataclass
 class ProgramResult:
     """Everything that one run of a program produces.
 
-    A program fills the result through its `Context`. The worker then resolves the late values, and
-    sends the same type to the engine.
+    A program fills the result through its `Context`. The worker then resolves Pulumi outputs to
+    plain values, and sends the result to the engine.
     """
 
     outputs: Any = field(default_factory=dict)
@@ -94,26 +83,26 @@ class ProgramResult:
     live: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     looked_up: list[str] = field(default_factory=list)
-    """The keys of objects that the program needs, and does not make."""
+    """The claim keys of objects that the program depends on but does not create."""
     rotatable: list[str] = field(default_factory=list)
-    """The names of the generated secrets from an earlier run that a rotation makes anew."""
+    """The names of previously generated secrets that `stackwire rotate` would regenerate."""
     sensitive: list[Secret] = field(default_factory=list)
-    """The plain values that are secret by where they go."""
+    """The plain values that the program passed to `Context.mark_sensitive`."""
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
     warn_from: datetime | None = None
-    """From when `status` says that a run will be due."""
+    """The time from which `stackwire status` warns that the instance must run again soon."""
     claims: dict[str, Claim] = field(default_factory=dict)
-    """By key. This field and the following ones stay in the worker."""
+    """The program's claims, by key. This field and the following ones stay in the worker."""
     generated: dict[str, Secret] = field(default_factory=dict)
     credentials: dict[str, Late[str]] = field(default_factory=dict)
     waits: list[ReadinessWait] = field(default_factory=list)
 
 
 class Context(Generic[T_co]):
-    """The one parameter of a program.
+    """The argument of a unit's program: gives it args and inputs, and collects what it reports.
 
-    `Context[MyUnit]` types `args` and `inputs` from the declaration.
+    `Context[MyUnit]` takes the types of `args` and `inputs` from the unit's declaration.
     """
 
     def __init__(
@@ -153,22 +142,22 @@ class Context(Generic[T_co]):
 
     @property
     def id(self) -> str:
-        """The instance's identity. Name objects after it: it survives a rename."""
+        """The instance's stable id. Name objects after the id, which survives a rename."""
         return self._id
 
     @property
     def name(self) -> str:
-        """What commands call the instance. Use this only in messages."""
+        """The instance's name in the graph. Use it only in messages, since it can be renamed."""
         return self._name
 
     @property
     def args(self: "Context[_DeclaresArgs[T]]") -> T:
-        """The instance's args, checked, and with their secrets read."""
+        """The instance's validated args, with their secrets loaded."""
         return cast(T, self._args)
 
     @property
     def inputs(self: "Context[_DeclaresInputs[T]]") -> T:
-        """The entities on the instance's wires."""
+        """The entities that are wired to the instance's inputs."""
         return cast(T, self._inputs)
 
     @property
@@ -178,15 +167,15 @@ class Context(Generic[T_co]):
 
     @property
     def owner(self) -> str:
-        """A mark to put on claimed objects.
+        """The ownership marker to put on claimed objects.
 
-        It differs for every graph and environment, and is empty outside one.
+        The marker is unique to the graph and environment. It is empty outside a graph.
         """
         return self._owner
 
     @property
     def source(self) -> DataSource | None:
-        """The instance, as a backup of its data records it. None outside a graph."""
+        """The graph, environment and instance id to record in backups. None outside a graph."""
         graph, _, environment = deployment_of(self._owner).partition("/")
         return DataSource(graph=graph, environment=environment, instance=self.id) if graph else None
 
@@ -194,31 +183,31 @@ class Context(Generic[T_co]):
     def is_offline(self) -> bool:
         """Whether the program is only being rendered or tested.
 
-        It must then reach out to nothing.
+        An offline program must not contact any cluster or server.
         """
         return self._is_offline
 
     @property
     def is_rotating(self) -> bool:
-        """Whether `stackwire rotate` has asked for the instance's secrets to be made anew."""
+        """Whether `stackwire rotate` has asked for the instance's secrets to be regenerated."""
         return self._flags.rotate
 
     @property
     def parent(self) -> Any:
-        """The Pulumi resource to make resources under.
+        """The Pulumi resource to use as the parent of the program's resources.
 
-        None in a graph, where the stack is the instance's own.
+        None in a graph, where each instance has its own stack.
         """
         return self._parent
 
     @property
     def last_found(self) -> Mapping[str, str]:
-        """The facts that a lookup gave `identify` in its last recorded run."""
+        """The facts that this lookup passed to `identify` in its last recorded run."""
         return {name: fact for name, fact in self._previous.identity.items() if name != "id"}
 
     @property
     def flags(self) -> RunFlags:
-        """What the command asks of this instance."""
+        """The command-line options that apply to this instance."""
         return self._flags
 
     @property
@@ -228,13 +217,14 @@ class Context(Generic[T_co]):
 
     @property
     def previous_claims(self) -> Mapping[str, Claim]:
-        """The instance's stored claims on the objects that it still has, by key."""
+        """The stored claims from earlier runs on objects that the instance still owns, by key."""
         return self._previous.claims
 
     @property
     def previous_outputs(self) -> Mapping[str, Any]:
-        """The outputs of the last finished run, as plain values. Empty if there was no such run,
-        or if the instance is being recreated.
+        """The outputs of the instance's last finished run, as plain values.
+
+        Empty if there was no such run, or if the instance is being recreated.
         """
         return dict(self._previous.outputs)
 
@@ -247,22 +237,22 @@ class Context(Generic[T_co]):
         fields[name] = value
 
     def terminal(self, name: str, terminal: Terminal) -> None:
-        """Offer a terminal. The first is the default."""
+        """Register a terminal that users can open in the instance. The first is the default."""
         self._result.terminals[name] = terminal
 
     def logs(self, logs: Logs) -> None:
-        """Offer the command behind `stackwire logs`."""
+        """Register the command that `stackwire logs` runs for the instance."""
         self._result.logs = logs
 
     def progress(self, message: str) -> None:
-        """Say what the instance is waiting for.
+        """Show the user what the instance is waiting for.
 
-        Call it in every round: it raises once the run must stop.
+        Call this on every iteration of a polling loop: it raises when the run must stop.
         """
         self._on_progress(message)
 
     def mark_sensitive(self, value: str | float) -> None:
-        """Treat a plain value as a secret, because it goes into a Secret or the like.
+        """Treat a plain value as a secret, for example because it goes into a Kubernetes Secret.
 
         Messages and plans then mask the value, and the instance's record encrypts it. A resource
         that takes the value still needs `pulumi.Output.secret`.
@@ -275,15 +265,16 @@ class Context(Generic[T_co]):
         self._result.warnings.append(message)
 
     def claim(self, claim: Claim) -> None:
-        """Say that the program makes an object. `Objects` does this for Kubernetes.
+        """Record that the program owns an object. `Objects` does this for Kubernetes objects.
 
         A later claim with the same key replaces the earlier claim.
         """
         self._result.claims[claim.key] = claim
 
     def require(self, key: str) -> None:
-        """Say that the program needs an object that it does not make, so that no instance deletes
-        the object.
+        """Record that the program depends on an object that it does not create.
+
+        No instance may then delete the object with this claim key.
         """
         self._result.looked_up.append(key)
 
@@ -292,11 +283,11 @@ class Context(Generic[T_co]):
         self._result.waits.append(wait)
 
     def release_slot(self) -> None:
-        """Say that the program now mostly waits, so that another instance may start."""
+        """Free the instance's concurrency slot during a long wait, so that another can start."""
         self._on_long_wait()
 
     def credential(self, label: str, content: Late[str]) -> Credential:
-        """Return a credential to put in the outputs, for the instances downstream."""
+        """Wrap secret file content, such as a kubeconfig, as a `Credential` for the outputs."""
         name = f"{self.id}.{label}"
         self._result.credentials[name] = content
         return Credential(name, content if isinstance(content, str) else None)
@@ -309,10 +300,10 @@ class Context(Generic[T_co]):
         keep: Callable[[str], bool] = lambda _: True,
         lasting: bool = False,
     ) -> Secret:
-        """Return a secret that is made on the first run, and is the same on every later one.
+        """Return a secret that `make` generates on the first run, and that later runs reuse.
 
-        It is made anew once `keep` is false of it, and by `stackwire rotate`. One that nothing
-        could follow, such as a key that data is encrypted with, is `lasting`: no rotation takes it.
+        The secret is regenerated when `keep` returns False for it, and by `stackwire rotate`. Pass
+        `lasting` for a secret that must never be rotated, such as a key that encrypts data.
         """
         if name not in self._result.generated:
             earlier = self._previous.generated.get(name)
@@ -324,34 +315,47 @@ class Context(Generic[T_co]):
         return self._result.generated[name]
 
     def derived_secret(self, name: str, *, outlasts_state: bool = True) -> Secret | None:
-        """Return a secret that the secrets file alone determines, so that it outlasts the state.
+        """Return a secret derived from the secrets file, so that it survives loss of the state.
 
-        None where there is no such file: offline, in plain Pulumi, and in a pattern's environment.
-        Without `outlasts_state`, a pattern's environment has one too, and the secret changes when a
-        recipient is removed. All instances get the same secret.
+        All instances get the same secret for the same name. Returns None if there is no secrets
+        file: offline, in plain Pulumi, and in an environment that is declared by a name pattern.
+        With `outlasts_state=False`, such an environment gets a secret too, and the secret changes
+        when a recipient is removed from the secrets file.
         """
         if outlasts_state and not self._key_outlasts_state:
             return None
         return self._derive_key and Secret(self._derive_key(name, outlasts_state))
 
     def rerun_after(self, moment: datetime, *, warn_from: datetime | None = None) -> None:
-        """Have every run from this moment on run the instance, even if unchanged.
+        """Make any run after `moment` rerun the instance, even if the instance is unchanged.
 
-        It is for things that expire. From `warn_from` on, `stackwire status` says so. With
-        `warn_from`, `drift` and `status --live` also exit with 3 once the moment has come.
+        Use this for things that expire, such as certificates. From `warn_from` on,
+        `stackwire status` shows a warning. With `warn_from`, `drift` and `status --live` also exit
+        with 3 once `moment` has passed.
         """
         if warn_from:
             self._result.warn_from = min(warn_from, self._result.warn_from or warn_from)
         self._result.due = min(moment, self._result.due or moment)
 
     def identify(self, facts: Mapping[str, str], new_id: str) -> str:
-        """Say what a lookup has found. The engine refuses a run if that has become another thing.
+        """Record facts that identify the object a lookup found, and return a stable id for it.
 
-        `facts` go from most to least telling; the first that both runs know decides. Returns the id
-        that the thing was given when it was first seen, or `new_id` if it is new.
+        The engine refuses a later run that finds a different object, such as another cluster. List
+        `facts` from most to least reliable: the first fact that both runs have decides. Returns the
+        id that the object got when it was first seen, or `new_id` if it is new.
         """
         known = self._previous.identity
         shared = next((name for name in facts if name in known), None)
         same = shared is not None and facts[shared] == known[shared]
         self._result.identity = {**known, **facts} if same else {"id": new_id, **facts}
         return self._result.identity["id"]
+
+
+class _DeclaresArgs(Protocol[T_co]):
+    @property
+    def Args(self) -> type[T_co]: ...  # noqa: N802
+
+
+class _DeclaresInputs(Protocol[T_co]):
+    @property
+    def Inputs(self) -> type[T_co]: ...  # noqa: N802

@@ -1,11 +1,11 @@
-"""Errors that a user can act on. Each says why, and what to do."""
+"""Errors that a user can act on. Each has a cause and a remedy."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
 class StackwireError(Exception):
-    """The base of every expected error. Front ends show it without a traceback."""
+    """The base of every expected error. The CLI and the designer show it without a traceback."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
         super().__init__(cause, remedy)
@@ -17,9 +17,9 @@ class StackwireError(Exception):
 
 
 class Invalid(StackwireError, ValueError):
-    """Bad input.
+    """The error for invalid user input.
 
-    Raise it from a validator; `at` is the path to the field at fault, if that is deeper.
+    When raised from a validator, `at` can give the path to the nested field that is invalid.
     """
 
     def __init__(self, cause: str, remedy: str = "", at: tuple[str | int, ...] = ()) -> None:
@@ -28,34 +28,35 @@ class Invalid(StackwireError, ValueError):
 
 
 class Deferred(StackwireError):
-    """Something is missing that an earlier instance may yet make.
+    """The error for something that is missing, but that an earlier instance may still create.
 
-    It defers a preview, and fails a run.
+    In a preview, it marks the instance as deferred. In a real run, it fails the instance.
     """
 
 
 class Busy(StackwireError):
-    """A fault that passes by itself. The engine tries the instance again, a few times."""
+    """A transient error. The engine retries the instance a few times."""
 
 
 class Throttled(Busy):
-    """A server has asked for patience. The engine tries the instance again until its timeout."""
+    """A rate-limit error from a server. The engine retries the instance until its timeout."""
 
 
 @dataclass(frozen=True, order=True)
 class Problem:
-    """One thing wrong with a file."""
+    """One error or warning about a file, with its line, cause and remedy."""
 
     file: str
     line: int
     cause: str
     remedy: str
     instance: str | None = field(default=None, compare=False)
-    """The instance that it is about, as the file names it."""
+    """The name in the file of the instance that has the problem, if any."""
     path: tuple[str | int, ...] = field(default=(), compare=False)
-    """The keys that lead to the field at fault, from that instance or else from the top."""
+    """The keys that lead to the invalid field, from the instance or else from the top of the file.
+    """
     detail: str = field(default="", compare=False)
-    """The cause, without the words that say where."""
+    """The cause without its location prefix, for display next to the field itself."""
 
     def __str__(self) -> str:
         place = f"{self.file}:{self.line}" if self.line else self.file
@@ -63,7 +64,7 @@ class Problem:
 
 
 class GraphError(Invalid):
-    """Everything that is wrong with a graph, in file order."""
+    """The error for an invalid graph. `problems` lists all that was found, in file order."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = sorted(set(problems))
@@ -71,8 +72,8 @@ class GraphError(Invalid):
 
 
 def closest_match(word: str, choices: Iterable[str], percent_alike: int = 60) -> str | None:
-    """Return the choice that is most like a word, whatever their case, if one is alike enough."""
-    # Not difflib, with which thousands of misspelt names take a minute.
+    """Return the choice most similar to `word`, ignoring case. None if no choice is close."""
+    # difflib would take a minute for thousands of misspelt names.
     from rapidfuzz import fuzz, process
 
     names = list(choices)  # Given a map, rapidfuzz would compare its values.
@@ -83,18 +84,19 @@ def closest_match(word: str, choices: Iterable[str], percent_alike: int = 60) ->
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return a remedy for a misspelt name: the nearest choice, or else the choices."""
+    """Return a remedy for a misspelt name: "Did you mean …?", or else the list of choices."""
     names = sorted(choices)
-    if meant := closest_match(word, names):
-        return f"Did you mean '{meant}'?"
+    if closest := closest_match(word, names):
+        return f"Did you mean '{closest}'?"
     if not names:
-        return "There is none to choose from; remove it."
+        return "There are no valid choices here, so remove this entry."
     return f"Choose from: {', '.join(names[:12])}{', …' if len(names) > 12 else ''}."
 
 
 def sandbox_violation(why: str) -> StackwireError:
+    """Return the error for an instance that would reach real infrastructure from the sandbox."""
     remedy = (
-        "Under `environments: {sandbox: …}`, give args that say where it may go to its provider's "
-        "instance, or else to itself. Or leave it out."
+        "Under `environments: {sandbox: …}`, set args that say where the instance may deploy, on "
+        "its provider's instance or else on the instance itself. Or disable the instance there."
     )
-    return StackwireError(f"the sandbox touches nothing real, and {why}", remedy)
+    return StackwireError(f"the sandbox must not touch real infrastructure, but {why}", remedy)

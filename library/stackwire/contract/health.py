@@ -1,4 +1,4 @@
-"""How an instance is doing now, and how a unit finds that out."""
+"""The live health of an instance, and the interface through which a unit reports it."""
 
 import socket
 from collections.abc import Callable, Mapping
@@ -12,45 +12,45 @@ T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
 Condition = Literal["gone", "unwell", "unknown", "well"]
-"""From the worst to the best."""
+"""The possible health conditions, ordered from worst to best."""
 _WORST_FIRST = get_args(Condition)
 
 
 @dataclass(frozen=True)
 class Member:
-    """One of the things that an instance runs, such as a pod."""
+    """One running part of an instance, such as a pod, as shown in a health report."""
 
     name: str
     state: str
-    """In a word or two."""
+    """The member's state in a word or two, like `Running`."""
     is_ready: bool = True
     restarts: int = 0
     run: str = ""
-    """Changes whenever it has a new log to follow."""
+    """An id that changes whenever the member starts a new log, as after a restart."""
     delete: Callable[[], None] | None = field(default=None, compare=False)
     follow_log: Callable[[Callable[[str], None]], Callable[[], None]] | None = field(
         default=None, compare=False
     )
-    """Hands each line to the function from now on, and returns what stops that."""
+    """A function that streams new log lines to a callback, and returns a function to stop that."""
 
 
 @dataclass(frozen=True)
 class Health:
-    """How an instance is doing, and what can be done about it."""
+    """A report of an instance's live health, with actions such as restart and port forwarding."""
 
     condition: Condition
-    """`well`, `unwell`, `gone`, or `unknown` if it cannot be seen."""
+    """One of `well`, `unwell`, `gone`, or `unknown` if the health cannot be determined."""
     summary: str = ""
-    """A few characters for its card, like `2/2`."""
+    """A very short status for the instance's card in the designer, like `2/2`."""
     cause: str = ""
-    """Why it is not well."""
+    """The reason why the instance is unhealthy."""
     members: tuple[Member, ...] = ()
     events: tuple[str, ...] = ()
-    """What has happened to it lately, oldest first."""
+    """The instance's recent events, oldest first."""
     ports: Mapping[str, int] = field(default_factory=dict)
-    """By name, those that `connect` takes."""
+    """The port numbers that `connect` accepts, by port name."""
     connect: Callable[[int], socket.socket] | None = field(default=None, compare=False)
-    """Opens a connection to one of its ports, for `stackwire port-forward`."""
+    """A function that connects to one of the instance's ports, for `stackwire port-forward`."""
     restart: Callable[[], None] | None = field(default=None, compare=False)
 
     @property
@@ -59,20 +59,25 @@ class Health:
 
     @property
     def restarts(self) -> int:
-        return sum(each.restarts for each in self.members)
+        return sum(member.restarts for member in self.members)
 
 
 NOT_YET_REPORTED = Health("unknown")
 
 
 def combined_health(reports: list[Health]) -> Health | None:
-    """Return the health of a whole: its worst part's, with all parts' members and ways in."""
+    """Merge several objects' health reports into one report for their instance.
+
+    The result has the worst condition, and the members and events of all reports.
+    """
     if not reports or NOT_YET_REPORTED in reports:
-        return next((each for each in reports if each == NOT_YET_REPORTED), None)
-    worst = min(reports, key=lambda each: (_WORST_FIRST.index(each.condition), not each.summary))
-    restarts = [each.restart for each in reports if each.restart]
-    # A service's ports are those that its users know.
-    door = min(reports, key=lambda each: (not each.ports, bool(each.restart)))
+        return next((report for report in reports if report == NOT_YET_REPORTED), None)
+    worst = min(
+        reports, key=lambda report: (_WORST_FIRST.index(report.condition), not report.summary)
+    )
+    restarts = [report.restart for report in reports if report.restart]
+    # Prefer a service's ports to a workload's, because users know the service's ports.
+    entry_point = min(reports, key=lambda report: (not report.ports, bool(report.restart)))
 
     def restart_all() -> None:
         for restart in restarts:
@@ -80,17 +85,17 @@ def combined_health(reports: list[Health]) -> Health | None:
 
     return replace(
         worst,
-        members=tuple(member for each in reports for member in each.members),
-        events=tuple(event for each in reports for event in each.events),
-        ports=door.ports,
-        connect=door.connect,
+        members=tuple(member for report in reports for member in report.members),
+        events=tuple(event for report in reports for event in report.events),
+        ports=entry_point.ports,
+        connect=entry_point.connect,
         restart=restart_all if restarts else None,
     )
 
 
 @dataclass
 class Watchtower:
-    """What the lookouts of all instances share."""
+    """State that the health watchers of all instances share: caches, tools and a stop signal."""
 
     find_tool: Callable[[str], Path]
     stopping: Event = field(default_factory=Event)
@@ -105,9 +110,10 @@ class _DeclaresOutputs(Protocol[T_co]):
 
 
 class Lookout(Generic[T_co]):
-    """The one parameter of a unit's `health` function, which runs in a thread of its own.
+    """The argument of a unit's `health` function, through which the function reports health.
 
-    It may go on until `stopping` is set. If it raises, it is called again a little later.
+    The function runs in its own thread, and may keep running until `stopping` is set. If the
+    function raises, it is called again a little later.
     """
 
     def __init__(
@@ -115,25 +121,31 @@ class Lookout(Generic[T_co]):
     ) -> None:
         self._watchtower = watchtower
         self._outputs = outputs
-        self._hear = hear
+        self._on_report = hear
 
     @property
     def outputs(self: "Lookout[_DeclaresOutputs[T]]") -> T:
-        """The instance's outputs, with their secrets and credentials read."""
+        """The instance's outputs, with their secrets and credentials loaded."""
         return cast(T, self._outputs)
 
     @property
     def stopping(self) -> Event:
-        """Is set once nobody looks any more."""
+        """An event that is set when the health function should stop watching and return."""
         return self._watchtower.stopping
 
     def report(self, health: Health, about: str = "") -> None:
-        """Say how it is, from any thread. Of reports `about` several things, the worst wins."""
-        self._hear(about, health)
+        """Report the instance's health. Safe to call from any thread.
+
+        Use `about` to report on several objects separately. The worst report is shown.
+        """
+        self._on_report(about, health)
 
 
 def shared_by_lookouts(lookout: Lookout[Any], key: tuple[object, ...], make: Callable[[], T]) -> T:
-    """Return what all instances' lookouts have under that key, such as one watch on all pods."""
+    """Return a value that all health watchers share, such as one watch on all pods.
+
+    `make` creates the value the first time that `key` is used.
+    """
     watchtower = lookout._watchtower
     with watchtower.lock:
         if key not in watchtower.shared:

@@ -1,13 +1,15 @@
-"""The lookup that stands for one export of another graph. The engine runs it itself."""
+"""The built-in lookup that reads one export of another graph. It has no program: the engine runs
+it.
+"""
 
 from stackwire.contract import unit
 
 IMPORTED = "value"
-"""Its one output, whose type is the export's."""
+"""The name of an `ImportUnit`'s only output, which has the type of the export."""
 
 
 class ImportUnit(unit.Unit, type="stackwire.import", lookup=True):
-    """An export of another graph."""
+    """Reads an output that another graph exports."""
 
     class Args(unit.Args):
         export: str

@@ -1,4 +1,4 @@
-"""Late values: fields that only a deploy can tell."""
+"""Values that are unknown until after a deploy, such as a load balancer's address."""
 
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Final, TypeAlias, TypeVar, cast
@@ -13,7 +13,7 @@ _PRINTED_OUTPUT = "Calling __str__ on an Output[T] is not supported"
 
 
 class Unknown:
-    # Not an enum, which pydantic would take for text in a field that is not late.
+    # Not an enum, which pydantic would accept as text in a field that is not `Late`.
     def __repr__(self) -> str:
         return "(known after apply)"
 
@@ -22,19 +22,24 @@ class Unknown:
 
 
 UNKNOWN: Final = Unknown()
-"""What a preview reports for a late value. A program sees an unknown Pulumi output instead."""
+"""The placeholder in a preview for a value that is known only after deploy.
+
+A program gets an unknown Pulumi output instead.
+"""
 
 
 def is_output(value: object) -> bool:
-    """Whether this is a Pulumi output, told without importing Pulumi."""
+    """Whether the value is a Pulumi `Output`. Uses duck typing, to avoid importing Pulumi."""
     return hasattr(type(value), "apply") and hasattr(type(value), "is_known")
 
 
 def refuse_stringified_outputs(values: Iterable[object]) -> None:
-    """Raise if a text holds what Pulumi prints in place of an output's value."""
-    if any(isinstance(each, str) and _PRINTED_OUTPUT in each for each in values):
-        remedy = 'Compute the text with `when_known("http://{}".format, value)`.'
-        raise StackwireError("the unit puts a late value into a text, as an f-string does", remedy)
+    """Raise if a string was built from a Pulumi `Output` with `str()` or an f-string."""
+    if any(isinstance(value, str) and _PRINTED_OUTPUT in value for value in values):
+        raise StackwireError(
+            "the unit's program converts a Pulumi output to a string, as an f-string does",
+            'Build the string with `when_known("http://{}".format, value)` instead.',
+        )
 
 
 def _admit_pending(value: object, validate: ValidatorFunctionWrapHandler) -> object:
@@ -47,13 +52,13 @@ if TYPE_CHECKING:
     Late: TypeAlias = T | Output[T]
 else:
     Late = Annotated[T, WrapValidator(_admit_pending)]
-    """A field that only a deploy can tell. It takes a literal, or a Pulumi output."""
+    """The type of a field that may be known only after deploy: a plain value or a Pulumi output."""
 
 
 def when_known(compute: Callable[..., T], *values: Any) -> "Late[T]":
-    """Compute from late values: at once if all are literals, else as soon as they are known.
+    """Call `compute` on values that may be unknown until deploy, like Pulumi's `Output.apply`.
 
-    For example:
+    If all the values are plain, `compute` is called at once. For example:
 
         url = when_known("http://{}:{}".format, endpoint.host, endpoint.port)
     """

@@ -1,4 +1,4 @@
-"""The pydantic bases of args and entities."""
+"""The pydantic base classes of args and entities, and the registry of classes by type name."""
 
 import re
 from collections.abc import Collection
@@ -10,35 +10,38 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from stackwire.contract.errors import Invalid
 from stackwire.contract.modules import graph_folder_of, location_of
 
-# MERGED stackwire.contract.registry: Classes by their type names, which is how wires and the state refer to them.
-
-
 T = TypeVar("T")
 
 _DOTTED_NAME = re.compile(r"[a-z][a-z0-9-]*(\.[a-z][a-z0-9-]*)+")
 
+TYPE_KEY = "$type"
+
 
 class Registry(Generic[T]):
-    """Gives each type name one class. Only the modules of two different graphs may share one."""
+    """Maps type names like `acme.database` to classes, for wires and the state to refer to.
+
+    A name belongs to one class, except that two graphs' own modules may use the same name.
+    """
 
     def __init__(self, noun: str) -> None:
         self._noun = noun
         self._classes: dict[str, list[type[T]]] = {}
 
     def register(self, name: str, declared: type[T]) -> None:
-        """Add a class. One that is defined again, as when its module is reloaded, is replaced.
+        """Register a class under a type name. Reloading a module replaces its classes.
 
-        If an installed class comes after a graph's own, the clash is that graph's: see `clash_for`.
+        If an installed class takes a name that a graph's module already uses, this does not raise:
+        `clash_for` reports the conflict for that graph alone.
         """
         earlier = self._classes.get(require_dotted(name), [])
-        others = [each for each in earlier if not _is_same_definition(each, declared)]
+        others = [other for other in earlier if not _is_same_definition(other, declared)]
         for other in others:
             if graph_folder_of(other) in (None, graph_folder_of(declared)):
                 raise TypeError(self._clash(name, other, declared))
         self._classes[name] = [*others, declared]
 
     def find(self, name: str, folders: Collection[Path] = ()) -> type[T] | None:
-        """Return the class of that type, as the graph with modules in these folders means it."""
+        """Return the class with this type name, for the graph whose modules are in `folders`."""
         classes = self._classes.get(name, [])
         return next(iter(_visible(classes, folders) if len(classes) > 1 else classes), None)
 
@@ -47,11 +50,14 @@ class Registry(Generic[T]):
         return [
             name
             for name, classes in self._classes.items()
-            if any(graph_folder_of(each) in folders for each in classes)
+            if any(graph_folder_of(declared) in folders for declared in classes)
         ]
 
     def clash_for(self, folders: Collection[Path]) -> str | None:
-        """Say which type has two classes for the graph with modules in these folders, if any."""
+        """Return an error message if two classes have the same type name, or else None.
+
+        Only installed classes and those of the modules in `folders` count.
+        """
         for name, classes in self._classes.items():
             if len(classes) > 1 and len(visible := _visible(classes, folders)) > 1:
                 return self._clash(name, *visible[:2])
@@ -65,12 +71,12 @@ class Registry(Generic[T]):
         return sorted(self._classes)
 
     def name_of(self, declared: type[T]) -> str:
-        """Return the type name of exactly this class. Empty if it has none."""
+        """Return the type name under which this exact class is registered, or an empty string."""
         return next((name for name, classes in self._classes.items() if declared in classes), "")
 
 
 def require_dotted(name: str) -> str:
-    """Return a type name, or raise if it is not like `acme.database`."""
+    """Return the type name unchanged. Raises unless it is dotted, like `acme.database`."""
     if not _DOTTED_NAME.fullmatch(name):
         raise TypeError(
             f"the type name {name!r} must be dotted and in lower case, like 'acme.database'"
@@ -78,23 +84,14 @@ def require_dotted(name: str) -> str:
     return name
 
 
-def _visible(classes: list[type[T]], folders: Collection[Path]) -> list[type[T]]:
-    return [each for each in classes if graph_folder_of(each) in (None, *folders)]
-
-
-def _is_same_definition(one: type, other: type) -> bool:
-    return (one.__module__, one.__qualname__) == (other.__module__, other.__qualname__)
-
-
-# MERGED stackwire.contract.model: The pydantic bases of args and entities.
-
-
-TYPE_KEY = "$type"
 ENTITIES: "Registry[Entity]" = Registry("entity")
 
 
 class Model(BaseModel):
-    """A frozen record that refuses unknown fields. A string below a field documents it."""
+    """An immutable pydantic model that rejects unknown fields.
+
+    A string literal below a field is that field's documentation.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -106,9 +103,10 @@ class Model(BaseModel):
 
 
 class Entity(Model):
-    """A value that travels on a wire. It fits every input that takes its class or a base of it.
+    """A typed value that one instance outputs and another takes as an input.
 
-    For example:
+    An entity can be wired to any input whose type is the entity's class or a base class. For
+    example:
 
         class Database(Entity, type="acme.database"):
             name: str
@@ -120,20 +118,20 @@ class Entity(Model):
     def __init_subclass__(cls, *, type: str) -> None:
         super().__init_subclass__()
         cls.entity_type = type
-        # Two versions of one schema may be loaded at once. Each is found through its unit's ports.
+        # Generated entities stay unregistered, as two versions of a schema may be loaded at once.
         if not vars(cls).get("__is_generated__"):
             ENTITIES.register(type, cls)
 
     @model_validator(mode="before")
     @classmethod
     def _read_as_base(cls, data: Any) -> Any:
-        # A type tag is left only where its class is not loaded. Keep what this base knows.
+        # The tag remains only if its subclass is not loaded. Keep the fields of this base class.
         if isinstance(data, dict) and TYPE_KEY in data:
             return {name: value for name, value in data.items() if name in cls.model_fields}
         return data
 
     def _is_same_as(self, other: Self) -> bool:
-        """Whether both stand for one thing, so that the credentials of either open it."""
+        """Whether both entities describe the same object, so either's credentials work for it."""
         return bool(getattr(self, "id", None) == getattr(other, "id", object()))
 
 
@@ -150,4 +148,12 @@ def _to_seconds(value: object) -> object:
 
 
 Duration = Annotated[int, Field(ge=0), BeforeValidator(_to_seconds)]
-"""Whole seconds, written as `90`, `90s`, `5m` or `1h30m`."""
+"""A duration in whole seconds, written as `90`, `90s`, `5m` or `1h30m`."""
+
+
+def _visible(classes: list[type[T]], folders: Collection[Path]) -> list[type[T]]:
+    return [declared for declared in classes if graph_folder_of(declared) in (None, *folders)]
+
+
+def _is_same_definition(one: type, other: type) -> bool:
+    return (one.__module__, one.__qualname__) == (other.__module__, other.__qualname__)

@@ -1,8 +1,9 @@
-"""Imports units' code by name, including the modules that lie beside a graph.
+"""Imports units' code by name, including the Python modules in a graph's folder.
 
-A graph's folder normally joins the import path, so its `units.py` is the module `units`. If an
-earlier graph in this process has a module of the same name, the folder becomes a package of its
-own instead. Workers serve one graph each, so they and the state always use the plain names.
+A graph's folder is normally added to the import path, so its `units.py` is the module `units`. If
+an earlier graph in this process has a module of the same name, the folder is imported as a
+synthetic package instead. A worker serves only one graph, so workers and the state always use the
+plain names, without that package.
 """
 
 import builtins
@@ -21,13 +22,13 @@ from typing import Any
 _PACKAGE = re.compile(r"_stackwire_graph_[0-9a-f]+(?=\.)")
 
 _shared_folders: list[Path] = []
-"""The graphs' folders that are on the import path."""
+"""The graph folders that are on the import path."""
 _own_packages: dict[str, Path] = {}
-"""The other graphs' folders, by the package that stands for each."""
+"""The graph folders that are imported as synthetic packages, by package name."""
 
 
 def import_beside_graph(file: Path) -> ModuleType | None:
-    """Import a graph's module. Returns None if an installed module has its name."""
+    """Import a Python file from a graph's folder. None if an installed module has its name."""
     package = _register(file.parent)
     if not _is_local(file.stem, file.parent):
         return None
@@ -39,7 +40,7 @@ def has_module(folder: Path, name: str) -> bool:
 
 
 def graph_folder_of(declared: type) -> Path | None:
-    """Return the folder of the graph that a class was loaded for. None for an installed one."""
+    """Return the folder of the graph whose module defines a class. None if it is installed."""
     top = declared.__module__.partition(".")[0]
     if top in _own_packages:
         return _own_packages[top]
@@ -47,24 +48,27 @@ def graph_folder_of(declared: type) -> Path | None:
 
 
 def import_path(folders: Collection[Path]) -> list[str]:
-    """Return the import path on which a worker finds these folders' modules by plain name."""
+    """Return the `sys.path` that a worker needs to import the modules in these graph folders."""
     rivals = [
         other
         for other in _shared_folders
         if other not in folders and any(_share_a_name(other, folder) for folder in folders)
     ]
-    path = [each for each in map(Path, sys.path) if each.resolve() not in rivals]
-    return list(dict.fromkeys(str(each.absolute()) for each in (*path, *folders)))
+    path = [entry for entry in map(Path, sys.path) if entry.resolve() not in rivals]
+    return list(dict.fromkeys(str(entry.absolute()) for entry in (*path, *folders)))
 
 
 def plain_name(module: str) -> str:
-    """Return a module's name as workers and the state know it."""
+    """Return a module's name without the synthetic package that isolates its graph's modules."""
     package = _PACKAGE.match(module)
     return module[package.end() + 1 :] if package else module
 
 
 def name_as_seen_from(importer: str, module: str) -> str:
-    """Return the name in this process of what `import module` means in the module `importer`."""
+    """Return the full name of the module that `import module` loads inside `importer`.
+
+    If `importer` is in a graph's synthetic package, its sibling modules are in that package too.
+    """
     package = importer.partition(".")[0]
     if package in _own_packages and _is_local(module.partition(".")[0], _own_packages[package]):
         return f"{package}.{module}"
@@ -72,12 +76,12 @@ def name_as_seen_from(importer: str, module: str) -> str:
 
 
 def location_of(declared: type) -> str:
-    """Return `MODULE:NAME`, by which a worker imports a class."""
+    """Return a class's import path as `MODULE:NAME`, by which a worker can import the class."""
     return f"{plain_name(declared.__module__)}:{declared.__qualname__}"
 
 
 def import_location(location: str) -> Any:
-    """Import what `MODULE:NAME` names."""
+    """Import and return the object at a `MODULE:NAME` path."""
     module, _, path = location.partition(":")
     found = import_module(module)
     for name in path.split("."):
@@ -86,12 +90,14 @@ def import_location(location: str) -> Any:
 
 
 def _register(folder: Path) -> str | None:
-    """Make the folder's modules importable. Returns their package, if they need one."""
+    """Make a graph folder's modules importable. Returns their synthetic package, if any."""
     invalidate_caches()
-    # A test may have imported another graph's module before that graph was read, or instead.
-    on_path = (Path(each).resolve() for each in sys.path)
+    # A test may have imported another graph's module without loading that graph.
+    on_path = (Path(entry).resolve() for entry in sys.path)
     _shared_folders.extend(
-        each for each in dict.fromkeys(on_path) if each not in _shared_folders and _has_graph(each)
+        entry
+        for entry in dict.fromkeys(on_path)
+        if entry not in _shared_folders and _has_graph(entry)
     )
     if folder in _shared_folders:
         return None
@@ -126,18 +132,18 @@ def _share_a_name(one: Path, other: Path) -> bool:
 
 
 def _is_local(name: str, folder: Path) -> bool:
-    """Whether the folder has a top-level module of that name, and no installed one comes first."""
+    """Whether the folder has this top-level module, and no installed module shadows it."""
     if name == "__main__" or not PathFinder.find_spec(name, [str(folder)]):
         return False
     spec = find_spec(name)
     if spec is None:
         return True
     found_at = spec.submodule_search_locations or [str(spec.origin)]
-    return any(Path(each).resolve().parent in (folder, *_shared_folders) for each in found_at)
+    return any(Path(path).resolve().parent in (folder, *_shared_folders) for path in found_at)
 
 
 def _import_from(importer: str, name: str, *args: Any, **keywords: Any) -> ModuleType:
-    """Stand in for `__import__`, so that `import helpers` finds the graph's own module."""
+    """Replace `__import__` in a graph's modules, so `import helpers` finds that graph's file."""
     given = dict(zip(("globals", "locals", "fromlist", "level"), args, strict=False)) | keywords
     own_name = name if given.get("level") else name_as_seen_from(importer, name)
     module = __import__(own_name, **given)

@@ -1,4 +1,4 @@
-"""Providers: the plug-ins that make a unit's resources, and the settings that they work with."""
+"""Pulumi and Terraform providers that create a unit's resources, and their settings."""
 
 import json
 import re
@@ -16,14 +16,14 @@ _ADDRESS = rf"(?:({_HOST})/)?({_NAME})/({_NAME})"
 _DEFAULT_REGISTRY = "registry.opentofu.org"
 
 HARMLESS_PROVIDERS = ("random", "tls", "time", "null")
-"""Their resources exist in the state alone."""
+"""The providers whose resources exist only in the state. They hold no data and contact nothing."""
 LOGIN = "login"
-"""What the credential of a `ProviderSettings` is labelled."""
+"""The label of the credential in `ProviderSettings.login`."""
 
 
 @dataclass(frozen=True)
 class Provider:
-    """A provider at one version. A unit names those that it uses, and the engine installs them.
+    """A provider at an exact version. Units list their providers, and the engine installs them.
 
     For example:
 
@@ -33,24 +33,32 @@ class Provider:
     """
 
     name: str
-    """Of its package in Pulumi, with which its resources' types begin."""
+    """The provider's Pulumi package name, which is the prefix of its resource types."""
     version: str
     address: str = ""
-    """Of an OpenTofu or Terraform provider: `REGISTRY/NAMESPACE/NAME`."""
+    """The `REGISTRY/NAMESPACE/NAME` of an OpenTofu or Terraform provider. Otherwise empty."""
     releases: str = ""
     go_package: str = ""
 
     def __post_init__(self) -> None:
-        # These become parts of paths and URLs, and are also read from the state.
-        is_sound = re.fullmatch(f"{_NAME}@{_VERSION}", f"{self.name}@{self.version}")
-        if not (is_sound and re.fullmatch(f"({_ADDRESS})?", self.address)):
-            raise Invalid(f"{self} names no provider", "Use Provider.terraform or Provider.plugin.")
+        # Validate strictly: the fields go into paths and URLs, and may come from the state.
+        is_valid = re.fullmatch(f"{_NAME}@{_VERSION}", f"{self.name}@{self.version}")
+        if not (is_valid and re.fullmatch(f"({_ADDRESS})?", self.address)):
+            raise Invalid(
+                f"{self} is not a valid provider name and version",
+                "Create the provider with `Provider.terraform` or `Provider.plugin`.",
+            )
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the provider's resources hold no data and contact nothing, as `random`'s do."""
+        return self.name in HARMLESS_PROVIDERS
 
     @classmethod
     def terraform(cls, address: str) -> Self:
-        """An OpenTofu or Terraform provider, like `hashicorp/aws@6.46.0`.
+        """Return the OpenTofu or Terraform provider at an address like `hashicorp/aws@6.46.0`.
 
-        It comes from OpenTofu's registry, unless the address begins with another's host.
+        The provider comes from OpenTofu's registry, unless the address begins with another host.
         """
         written, _, version = address.partition("@")
         match = re.fullmatch(_ADDRESS, written.lower())
@@ -63,17 +71,21 @@ class Provider:
 
     @classmethod
     def plugin(cls, name: str, *, releases: str = "", go_package: str = "") -> Self:
-        """A native Pulumi provider, like `command@1.1.3`.
+        """Return the native Pulumi provider with a name and version like `command@1.1.3`.
 
-        `releases` is the URL of the folder with its archives, unless that is Pulumi's own on
-        GitHub. `go_package` is its main package as `PATH@VERSION`, to build where there is none.
+        `releases` is the URL of the folder with the provider's archives, if they are not in
+        Pulumi's GitHub releases. `go_package` is the provider's main Go package as `PATH@VERSION`,
+        which is built from source if there is no archive.
         """
         match = re.fullmatch(f"({_NAME})@v?({_VERSION})", name)
         if not match:
             remedy = "Write NAME@VERSION, like command@1.1.3."
             raise Invalid(f"{name!r} is not a plug-in at an exact version", remedy)
         if releases and not re.fullmatch(r"https?://[^\s{}@]+", releases):
-            raise Invalid("its releases are not at a plain web address", "Write https://HOST/PATH.")
+            raise Invalid(
+                "the provider's `releases` is not a plain HTTP or HTTPS URL",
+                "Write https://HOST/PATH, without credentials or spaces.",
+            )
         if go_package and not re.fullmatch(r"\w[\w./~-]*@[\w.+-]+", go_package):
             raise Invalid(f"{go_package!r} is not a Go package", "Write PATH@VERSION.")
         return cls(match[1], match[2], releases=releases.rstrip("/"), go_package=go_package)
@@ -83,36 +95,47 @@ class Provider:
 
 
 KUBERNETES = Provider("kubernetes", "4.34.2")
-"""Pulumi's Kubernetes provider. A unit that names no providers has this one."""
+"""Pulumi's Kubernetes provider, which is the default for a unit that lists no providers."""
 BRIDGE = Provider("terraform-provider", "1.4.0")
 """Pulumi's plug-in that runs any OpenTofu or Terraform provider."""
 
 
 def provider_name_of(resource_type: str) -> str:
-    """Return the name of the provider that a type of resource belongs to, or stands for."""
+    """Return the provider name in a Pulumi type, like `aws` for `aws:s3:Bucket`.
+
+    A provider's own type, like `pulumi:providers:aws`, gives the same name.
+    """
     return resource_type.removeprefix("pulumi:providers:").partition(":")[0]
 
 
+def is_local_resource(resource: str) -> bool:
+    """Whether a Pulumi resource exists only in the state, like a `random` password.
+
+    `resource` is a resource type, or a claim's `TYPE::NAME`.
+    """
+    return provider_name_of(resource) in HARMLESS_PROVIDERS
+
+
 def bridge_parameter(provider: Provider) -> bytes:
-    """Return what tells the bridge which provider to run."""
+    """Return the parameter that tells Pulumi's Terraform bridge which provider to run."""
     remote = {"url": provider.address, "version": provider.version}
     return json.dumps({"remote": remote, "providerName": provider.name}).encode()
 
 
 class ProviderSettings(Entity, type="provider.settings"):
-    """Where a provider works, and as whom."""
+    """A provider's configuration: where it creates resources, and with which credentials."""
 
     provider: str
-    """Its name."""
+    """The name of the provider that these settings configure."""
     place: dict[str, str]
-    """The settings that say where, as Pulumi takes them."""
+    """The settings that say where resources go, such as a region, in the form that Pulumi takes."""
     login: Credential
-    """The others, which every command reads afresh."""
+    """The remaining settings, such as access keys. Every command reads them again."""
 
 
 def login_content(settings: dict[str, str], secrets: list[Secret]) -> str:
-    """Return the content of a login: its settings, and the secrets that are in them."""
-    return json.dumps({"settings": settings, "secrets": [each.reveal() for each in secrets]})
+    """Serialize provider settings, and the secrets among them, for `ProviderSettings.login`."""
+    return json.dumps({"settings": settings, "secrets": [secret.reveal() for secret in secrets]})
 
 
 def login_settings(settings: ProviderSettings) -> dict[str, str]:
@@ -120,7 +143,7 @@ def login_settings(settings: ProviderSettings) -> dict[str, str]:
 
 
 def secrets_in_login(name: str, content: str) -> list[Secret]:
-    """Return the secrets in a credential, if it is a login."""
+    """Return the secrets in a `ProviderSettings.login` credential. Empty for other credentials."""
     try:
         return list(map(Secret, json.loads(content)["secrets"])) if name.endswith(LOGIN) else []
     except (ValueError, LookupError, TypeError):

@@ -1,4 +1,4 @@
-"""What the engine asks of the code that knows one provider's objects better than Pulumi does."""
+"""The interface for provider-specific code that the engine runs on each Pulumi resource."""
 
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -12,19 +12,19 @@ ADAPTER_MODULES = [location.partition(":")[0] for location in _ADAPTERS.values()
 
 
 class ProviderAdapter(Protocol):
-    """Looks after one provider's resources in one run of a program.
+    """Configures and claims one provider's resources during one run of a program.
 
-    `resource` is what Pulumi gives a transformation.
+    A method's `resource` parameter is the argument that Pulumi passes to a transformation.
     """
 
     def default_settings(self) -> dict[str, str]:
-        """Return the settings for whatever is left to Pulumi's default provider."""
+        """Return the configuration for Pulumi's default provider, for resources that set none."""
 
     def admit(self, ctx: Context[Any], resource: Any) -> Any:
-        """Place and claim a resource. Returns what a transformation does."""
+        """Set where a resource is deployed, and claim it. Returns a transformation's result."""
 
     def confine(self, resource: Any, credentials: Mapping[str, str]) -> None:
-        """Refuse a resource that would reach beyond the sandbox, and these credentials."""
+        """Raise if a resource would reach outside the sandbox, or use other credentials."""
 
 
 def has_adapter(resource_type: str) -> bool:
@@ -32,5 +32,5 @@ def has_adapter(resource_type: str) -> bool:
 
 
 def adapters_for(inputs: Any) -> dict[str, ProviderAdapter]:
-    """Return the stewards of a program with this tree of inputs, by their providers' names."""
+    """Create the provider adapters for a program with these inputs, by provider name."""
     return {name: import_location(location)(inputs) for name, location in _ADAPTERS.items()}

@@ -1,4 +1,4 @@
-"""Values that must not be shown."""
+"""Secrets and credentials: values that must never be printed or stored in plain text."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
@@ -9,9 +9,9 @@ from stackwire.contract.errors import Invalid, StackwireError
 
 MASK = "[secret]"
 SECRET_PLACEHOLDER = "c3RhY2t3aXJlLWxlZnQtb3V0"
-"""Stands in for a secret that is not read. It is valid base64."""
+"""The placeholder for a secret that is deliberately not loaded. The text is valid base64."""
 CHECKSUM_KEY = "checksum-key"
-"""The name of a generated secret that only salts checksums. Nothing is lost with it."""
+"""The name of the generated secret that only salts checksums, so losing it loses no data."""
 
 
 class SecretSource(NamedTuple):
@@ -21,11 +21,11 @@ class SecretSource(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Secret:
-    """Text that prints as a mask.
+    """A secret string, which prints as `[secret]`.
 
-    A graph file refers to it: `{secret: NAME}`, `{env: NAME}`, `{file: PATH}`.
+    A graph file refers to a secret as `{secret: NAME}`, `{env: NAME}` or `{file: PATH}`.
 
-    Hand it to Pulumi as `pulumi.Output.secret(secret.reveal())`.
+    Pass a secret to Pulumi as `pulumi.Output.secret(secret.reveal())`.
     """
 
     _text: str | None
@@ -33,24 +33,25 @@ class Secret:
 
     @classmethod
     def stored(cls, name: str) -> Self:
-        """Refer to an entry made by `stackwire secret set`."""
+        """Refer to a secret that was stored with `stackwire secret set`."""
         return cls(None, source=SecretSource("secret", name))
 
     @classmethod
     def from_env(cls, name: str) -> Self:
-        """Refer to an environment variable."""
+        """Refer to a secret in an environment variable."""
         return cls(None, source=SecretSource("env", name))
 
     @classmethod
     def from_file(cls, path: str) -> Self:
-        """Refer to a file, by its path from the graph's folder."""
+        """Refer to a secret in a file. The path is relative to the graph's folder."""
         return cls(None, source=SecretSource("file", path))
 
     def reveal(self) -> str:
-        """Return the text. Only a program can."""
+        """Return the secret's plain text. Raises outside a program, where it is not loaded."""
         if self._text is None:
             raise StackwireError(
-                "this secret has not been read", "Secrets are read when the graph runs."
+                "the secret's value is not loaded, since secrets are read only during a run",
+                "Call `reveal()` only in a unit's program.",
             )
         return self._text
 
@@ -70,27 +71,26 @@ class Secret:
             if kind in ("secret", "env", "file") and isinstance(name, str) and name:
                 return cls(None, source=SecretSource(kind, name))
         if isinstance(value, dict) and not value.keys() & {"secret", "env", "file"}:
-            # Where a field also takes a record, this lets the record's complaint be the one that is
-            # heard.
+            # A type error lets a union report the more relevant error of its model member instead.
             raise PydanticCustomError(
                 "secret_type", "Write a map with one of the keys secret, env and file"
             )
         raise Invalid(
-            "a secret is given by reference, never by value",
-            "Write {secret: NAME} for an entry made by `stackwire secret set`, {env: "
-            "NAME} or {file: PATH}.",
+            "a secret must be given by reference, not as a literal value",
+            "Write {env: NAME}, {file: PATH}, or {secret: NAME} for a secret that was stored with "
+            "`stackwire secret set`.",
         )
 
 
 @dataclass(frozen=True)
 class Credential:
-    """A secret file that gives access to something, such as a kubeconfig.
+    """A secret file that gives access to a system, such as a kubeconfig.
 
-    Made by `Context.credential`.
+    Create a credential with `Context.credential`.
 
-    Only its name travels on wires and enters state, so new content reruns and replaces nothing.
-    While a program, a destroy or a terminal runs, the current content lies in its working folder
-    under that name.
+    Wires and the state hold only the credential's name, so a change of content reruns and replaces
+    nothing. While a program, a destroy or a terminal runs, the current content is in a file of that
+    name in the working folder.
     """
 
     name: str
@@ -98,21 +98,22 @@ class Credential:
 
     @property
     def issuer(self) -> str:
-        """The id of the instance that provides the content."""
+        """The id of the instance that provides the credential's content."""
         return self.name.partition(".")[0]
 
     @property
     def is_issued(self) -> bool:
-        """False offline, and in a preview of a thing that is yet to be made.
+        """Whether the credential has content, and so can be used to connect.
 
-        Nothing can then be reached with it.
+        False offline, and in a preview if the system that it gives access to does not exist yet.
         """
         return self._content is not None
 
     def read(self) -> str:
         if self._content is None:
             raise StackwireError(
-                f"the credential {self.name} has not been read", "Only programs can read it."
+                f"the content of the credential {self.name} is not loaded",
+                "Call `read()` only in a unit's program.",
             )
         return self._content
 
@@ -122,16 +123,17 @@ class Credential:
 
 
 def secret_text_of(value: object) -> str | None:
-    """Return what a secret or a credential holds, if it has been read. None for any other value."""
+    """Return the plain text of a loaded `Secret` or `Credential`. None for any other value."""
     if isinstance(value, Secret):
         return value._text
     return value._content if isinstance(value, Credential) else None
 
 
 class MayBeSensitive:
-    """Annotates an arg whose plain values may prove secret once the program runs.
+    """Marks an arg whose plain values may turn out to be secret when the program runs.
 
-    Plans, `status` and `history` then say which of its paths change, but not to what. For example:
+    Plans, `status` and `history` then show which of the arg's paths change, but not the values. For
+    example:
 
         settings: Annotated[dict[str, Any], MayBeSensitive]
     """

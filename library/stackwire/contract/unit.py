@@ -1,4 +1,7 @@
-"""Unit declarations: the one source of validation, forms and docs."""
+"""The base classes for declaring units and composites.
+
+A unit's declaration is the single source of its validation, forms and documentation.
+"""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,39 +19,35 @@ from stackwire.contract.modules import import_location, name_as_seen_from, plain
 from stackwire.contract.provider import KUBERNETES, Provider
 from stackwire.contract.wire import Wire, Wiring, wires_in
 
-# MERGED stackwire.contract.review: Findings that `check` reports, and that do not keep a graph from being read.
-# MERGED
-# MERGED Release 0.1.0 took graphs with such mistakes, and may have deployed a part of them. `status` and
-# MERGED `destroy` must still open those.
-
-
 OWN_INSTANCE = Wire("", "")
-"""In `Unit.review`, pass this to `foresee` for what is known of the reviewed instance itself."""
-
-
-@dataclass(frozen=True)
-class Remark:
-    """One finding of `Unit.review`. Unless it is a warning, `check` fails."""
-
-    fault: Invalid
-    is_warning: bool = False
-    conflict_key: Hashable = field(default=None, kw_only=True)
-    """If set, the fault counts only when an earlier instance has a remark with the same key.
-
-    That instance's name is put before the cause, and `preview` and `run-graph` refuse too.
-    """
-    conflict_value: Hashable = field(default=None, kw_only=True)
-    """If set, instances that have the same value do not conflict."""
-
-
-# MERGED stackwire.contract.unit: Unit declarations: the one source of validation, forms and docs.
-
+"""In `Unit.review`, pass this to `foresee` to get the known fields of the reviewed instance."""
 
 Cardinality = Literal["one", "optional", "list", "map"]
 
 
 @dataclass(frozen=True)
+class Remark:
+    """An error or a warning from `Unit.review`. An error makes `stackwire check` fail.
+
+    A remark does not stop the graph from loading, so `status` and `destroy` still work on a graph
+    that was deployed with the mistake.
+    """
+
+    fault: Invalid
+    is_warning: bool = False
+    conflict_key: Hashable = field(default=None, kw_only=True)
+    """If set, the remark is reported only if an earlier instance has a remark with the same key.
+
+    The earlier instance's name is put before the cause, and `preview` and `run-graph` fail too.
+    """
+    conflict_value: Hashable = field(default=None, kw_only=True)
+    """If set, instances with the same `conflict_key` and the same value do not conflict."""
+
+
+@dataclass(frozen=True)
 class Port:
+    """One input or output of a unit: its name, its entity type, and how many entities it holds."""
+
     name: str
     entity: type[Entity]
     shape: Cardinality
@@ -77,7 +76,7 @@ class Port:
         return cls(name, annotation, shape, shape == "one" or is_never_empty)
 
     def accepts(self, output: "Port") -> bool:
-        """Whether a wire from that output may end here. Several entities fit only into a list."""
+        """Whether an output can be wired to this input. A list or a map needs a list input."""
         several = output.shape in ("list", "map")
         return issubclass(output.entity, self.entity) and (self.shape == "list" or not several)
 
@@ -87,7 +86,10 @@ class Port:
 
 
 class Args(Model):
-    """What the graph file sets. A field of type `Secret` takes a reference to a secret."""
+    """The base of a unit's args, which the graph file sets.
+
+    A field of type `Secret` takes a reference to a secret.
+    """
 
 
 class _Ports(Model):
@@ -98,20 +100,25 @@ class _Ports(Model):
 
 
 class Inputs(_Ports):
-    """Where wires end.
+    """The base of a unit's inputs. Each field takes entities from other instances' outputs.
 
-    `T` takes one, `T | None` at most one, `list[T]` many, and `dict[str, T]` named ones.
+    A field of type `T` takes one wire, `T | None` at most one, `list[T]` many, and `dict[str, T]`
+    named wires.
     """
 
 
 class Outputs(_Ports):
-    """Where wires start."""
+    """The base of a unit's outputs. Each field holds entities that other instances can use."""
+
+
+def _ports(model: type[Model]) -> dict[str, Port]:
+    return {name: Port.declared(name, field) for name, field in model.model_fields.items()}
 
 
 class Unit:
-    """Declares a unit, by three nested classes. Its program is an ordinary function.
+    """Declares a unit, with nested `Args`, `Inputs` and `Outputs` classes.
 
-    For example:
+    The unit's program is an ordinary function. For example:
 
         class Greeting(Unit, type="acme.greeting"):
             class Args(stackwire.Args):
@@ -119,15 +126,18 @@ class Unit:
 
         def program(ctx: Context[Greeting]) -> Greeting.Outputs: ...
 
-    `program` names that function: `name` in the declaring module, or `module:name`. A `lookup` only
-    reads the world. Its program makes no resources and runs, without Pulumi, at the start of every
-    command. `category` is the heading under which the designer offers the unit. `tools` names
-    programs from Stackwire's tool list, such as `helm`, that the program then finds on PATH.
-    `providers` are those of its resources, by default Kubernetes alone. A lookup may ask them.
+    The class keywords are:
 
-    `shows` names the args that its card in the designer has, like `image` or `route.hosts`.
-    `health` names a function, as `program` does, that is given a `Lookout`. The Kubernetes objects
-    that a unit makes are watched without one.
+    - `program`: the program's function, as `name` in the declaring module or as `module:name`.
+    - `lookup`: the unit only reads existing objects. Its program creates no resources, and runs
+      without Pulumi at the start of every command.
+    - `category`: the heading under which the designer lists the unit.
+    - `tools`: programs from Stackwire's tool list, such as `helm`, to put on the program's PATH.
+    - `providers`: the providers of the unit's resources, by default only Kubernetes. A lookup may
+      query them.
+    - `shows`: the args to show on the instance's card in the designer, like `route.hosts`.
+    - `health`: a function that takes a `Lookout`, named in the same way as `program`. Kubernetes
+      objects are watched without such a function.
     """
 
     unit_type: ClassVar[str]
@@ -178,32 +188,31 @@ class Unit:
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterable[Invalid]:
-        """Yield the faults that involve the id, or which inputs are wired.
+        """Yield validation errors that depend on the instance's id or on which inputs are wired.
 
-        It runs offline, and `inputs` holds wires, not entities.
+        This method runs offline, so `inputs` holds wires and not entities.
         """
         return ()
 
     @classmethod
     def foresee(cls, output: str, args: Any, inputs: Any) -> Mapping[str, Any] | None:
-        """Return the fields of an output that the file alone tells. None if it will be missing."""
+        """Return the fields of an output that are known from the graph file, before any deploy.
+
+        Returns None if the instance will not produce the output with these args.
+        """
         return {}
 
     @classmethod
     def review(
         cls, args: Any, inputs: Any, foresee: Callable[[Wire], Mapping[str, Any] | None]
     ) -> Iterable[Remark]:
-        """Yield what `check` reports although the graph can be read.
+        """Yield errors and warnings for `stackwire check` that do not stop the graph from loading.
 
-        `foresee` tells what is known beforehand of the entity on one of the wires in `inputs`,
-        with its instance's `id` and the graph's `folder`. A field is `UNKNOWN` while the arg of the
-        same name has no value.
+        `foresee` takes a wire from `inputs`, and returns the fields of its entity that are known
+        before deploy, plus the source instance's `id` and the graph's `folder`. A field is
+        `UNKNOWN` while the arg of the same name has no value.
         """
         return ()
-
-
-def _ports(model: type[Model]) -> dict[str, Port]:
-    return {name: Port.declared(name, field) for name, field in model.model_fields.items()}
 
 
 def providers_of(unit: type[Unit]) -> tuple[Provider, ...]:
@@ -211,12 +220,12 @@ def providers_of(unit: type[Unit]) -> tuple[Provider, ...]:
 
 
 def lookup_providers(lookup: type[Unit]) -> list[Provider]:
-    """Return the providers that a lookup may ask. Kubernetes' API is asked without its provider."""
-    return [each for each in providers_of(lookup) if each != KUBERNETES]
+    """Return the providers that a lookup may query. Kubernetes is queried directly instead."""
+    return [provider for provider in providers_of(lookup) if provider != KUBERNETES]
 
 
 def wired_inputs(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
-    """Return the unit's inputs, with wires in place of entities."""
+    """Return an `Inputs` object for the unit that holds wires in place of entities."""
     blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
     ports = unit.input_ports.values()
     return unit.Inputs.model_construct(
@@ -227,28 +236,13 @@ def wired_inputs(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
 def program_of(unit: type[Unit]) -> Callable[[Any], object]:
     """Import a unit's program."""
     program = _function(unit, unit.program_location, "program")
-    # One program serves all the generated units of a kind, and is told which it runs for.
+    # All generated units of one kind share a program, which takes the unit as its first argument.
     return partial(program, unit) if vars(unit).get("__is_generated__") else program
 
 
 def health_function_of(unit: type[Unit]) -> Callable[[Any], object] | None:
-    """Import the function that watches a unit's health, if it has one."""
+    """Import and return the unit's `health` function. None if the unit declares none."""
     return _function(unit, unit._health_location, "health") if unit._health_location else None
-
-
-def _function(unit: type[Unit], location: str, role: str) -> Callable[..., object]:
-    plain, _, name = location.partition(":")
-    module = name_as_seen_from(unit.__module__, plain)
-    if not hasattr(import_module(module), name.partition(".")[0]):
-        cause = (
-            f"the module {plain} has no function `{name}`, which is the {role} of {unit.unit_type}"
-        )
-        raise Invalid(cause, f'Define it, or name another beside the type: `{role}="NAME"`.')
-    function: Callable[..., object] = import_location(f"{module}:{name}")
-    return function
-
-
-# MERGED stackwire.contract.composite: Composites: units whose body adds and wires other instances.
 
 
 A = TypeVar("A", bound=Args)
@@ -260,7 +254,7 @@ O_co = TypeVar("O_co", bound=Outputs, covariant=True)
 
 
 class Declaration(Protocol[A_co, I_co, O_co]):
-    """A unit, as a type checker sees it."""
+    """A protocol that lets type checkers infer a unit's `Args`, `Inputs` and `Outputs` types."""
 
     @property
     def Args(self) -> type[A_co]: ...  # noqa: N802
@@ -272,6 +266,8 @@ class Declaration(Protocol[A_co, I_co, O_co]):
 
 @dataclass(frozen=True)
 class Part:
+    """An instance that was added to a composite or a `GraphBuilder`, before it is validated."""
+
     id: str | None
     unit: type[Unit]
     args: Args | None
@@ -280,10 +276,10 @@ class Part:
 
 @dataclass
 class Parts:
-    """Collects a composite's children."""
+    """The argument of `Composite.compose`, which collects the composite's child instances."""
 
     id: str
-    """The composite's id. A child's is by default `ID-NAME`."""
+    """The composite's id. A child's id defaults to `ID-NAME`."""
     _prefix: str
     _added: dict[str, Part] = field(default_factory=dict)
 
@@ -296,23 +292,26 @@ class Parts:
         *,
         id: str | None = None,
     ) -> O:
-        """Add a child. Its outputs are references, to pass on as inputs or outputs."""
+        """Add a child instance. Returns wires to its outputs, to use as inputs or outputs."""
         return add_part(
             self._added, self._prefix + name, unit, args, inputs, id or f"{self.id}-{name}"
         )
 
 
 class Composite(Unit, type="stackwire.composite"):
-    """A unit made of others. Its children are planned, skipped and pruned as any instance is.
+    """A unit that expands into child instances, which are planned and run like any others.
 
-    `compose` runs when the graph is read, so `inputs` holds references: it can pass them on, and
-    see which are wired.
+    `compose` runs when the graph is loaded, so its `inputs` holds wires and not entities. It can
+    pass the wires to children, and check which inputs are wired.
     """
 
     @classmethod
     def compose(cls, parts: Parts, args: Any, inputs: Any) -> Outputs:
-        """Add the children to `parts`, and return those of their outputs that are passed on."""
-        raise Invalid(f"the composite {cls.unit_type} has no `compose` method", "Give it one.")
+        """Add the children to `parts`, and return the child outputs that the composite exposes."""
+        raise Invalid(
+            f"the composite {cls.unit_type} has no `compose` method",
+            "Define `compose` as a class method.",
+        )
 
 
 def add_part(
@@ -325,11 +324,11 @@ def add_part(
 ) -> O:
     unit = cast(type[Unit], declared)
     if name in added:
-        raise Invalid(f"there already is an instance {name!r}", "Choose another name.")
+        raise Invalid(f"an instance named {name!r} already exists", "Choose another name.")
     for given, expected in ((args, unit.Args), (inputs, unit.Inputs)):
         if given is not None and not isinstance(given, expected):
             raise Invalid(
-                f"{name}: {type(given).__qualname__} is not for {unit.unit_type}",
+                f"{name}: {type(given).__qualname__} does not belong to the unit {unit.unit_type}",
                 f"Pass {expected.__qualname__}.",
             )
     wiring = {port: value for port, value in inputs or () if value}
@@ -338,9 +337,22 @@ def add_part(
         items = value.values() if isinstance(value, dict) else listed
         if not all(isinstance(item, Wire) for item in items):
             raise Invalid(
-                f"{name}: the input '{port}' is given a value",
-                "Give it an output of another instance.",
+                f"{name}: the input '{port}' is given a literal value, but takes only wires",
+                "Pass an output of another instance.",
             )
     added[name] = Part(id, unit, args, wiring)
     references: dict[str, Any] = {port: Wire(name, port) for port in unit.output_ports}
     return cast(O, unit.Outputs.model_construct(None, **references))
+
+
+def _function(unit: type[Unit], location: str, role: str) -> Callable[..., object]:
+    plain, _, name = location.partition(":")
+    module = name_as_seen_from(unit.__module__, plain)
+    if not hasattr(import_module(module), name.partition(".")[0]):
+        cause = (
+            f"the module {plain} has no function `{name}`, which is the {role} of {unit.unit_type}"
+        )
+        remedy = f'Define `{name}`, or name another function in the unit\'s class: `{role}="NAME"`.'
+        raise Invalid(cause, remedy)
+    function: Callable[..., object] = import_location(f"{module}:{name}")
+    return function

@@ -1,4 +1,4 @@
-"""References to outputs. In a builder or a composite they stand where entities will be."""
+"""Wires: references to instances' outputs, used in place of entities until the graph runs."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Wire:
+    """A reference to one output of one instance."""
+
     instance: str
     output: str
 
@@ -17,18 +19,18 @@ class Wire:
 Wiring = Wire | list[Wire] | dict[str, Wire]
 
 ORDER_PORT = "$after"
-"""Among an instance's inputs, the wires that only say what runs first. They name no output."""
+"""The hidden input for wires that only set the run order, and pass no entity to the program."""
 VALUE_PORT = "$from"
-"""Among an instance's inputs, the wires that its args read. Its program does not get them."""
+"""The hidden input for wires that `${{ from.… }}` in args reads. The program does not get them."""
 
 
 def port_label(port: str) -> str:
-    """Return a port's name as users know it."""
+    """Return an input's name for display, without the `$` that hidden inputs start with."""
     return port.removeprefix("$")
 
 
 def wires_in(wiring: object) -> Iterator[Wire]:
-    """Yield the wires in what one port, or a map of ports, is given."""
+    """Yield every wire in a single wire, or in nested lists and maps of wires."""
     if isinstance(wiring, Wire):
         yield wiring
     elif isinstance(wiring, list | dict):

@@ -1,1 +1,1 @@
-"""Text files and YAML: reading them with positions, editing them in place, writing them."""
+"""Reads, edits and writes text files and YAML, keeping line numbers and comments."""

@@ -1,4 +1,4 @@
-"""Reads text as people really save it, and writes files whole or not at all."""
+"""Reads text files in any Unicode encoding, and writes files atomically or privately."""
 
 import json
 import os
@@ -11,13 +11,12 @@ from typing import BinaryIO, NamedTuple
 
 from stackwire.contract.errors import Invalid
 
-# MERGED stackwire.document.files: Reads text as people really save it, and writes files whole or not at all.
-
-
 MAX_BYTES = 16 * 1024 * 1024
 
 
 class TextError(Invalid):
+    """An error at one line of a text file. Line 0 means the file as a whole."""
+
     def __init__(self, line: int, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
         self.line = line
@@ -49,30 +48,8 @@ def read_bytes(path: Path) -> bytes:
         ) from None
 
 
-def _within_the_limit(file: BinaryIO) -> bytes:
-    data = file.read(MAX_BYTES + 1)
-    if len(data) > MAX_BYTES:
-        raise TextError(
-            0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files."
-        )
-    return data
-
-
-def _decoded(data: bytes) -> TextFile:
-    encoding = json.detect_encoding(data)  # YAML and JSON share these rules.
-    try:
-        return TextFile(data.decode(encoding), encoding)
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        cause = f"the byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}"
-        raise TextError(line, cause, "Save the file as UTF-8.") from None
-
-
 def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Yield every file that a program reading the folder would find, symbolic links included.
-
-    Stackwire's own are not.
-    """
+    """Yield every file below a folder, following symbolic links and skipping `.stackwire`."""
     if (real := folder.resolve()) in _above:
         return
     for entry in sorted(folder.iterdir()):
@@ -83,9 +60,9 @@ def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
-    """Replace the file in one step.
+    """Write a file atomically, through a temporary file and a rename.
 
-    An existing one keeps its permissions, and a link stays a link.
+    An existing file keeps its permissions, and a symbolic link stays a link.
     """
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -103,9 +80,9 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
 
 @contextmanager
 def private_files(folder: Path, contents: Mapping[str, str]) -> Iterator[None]:
-    """Make files that only this user can read.
+    """Create temporary files that only this user can read, and delete them on exit.
 
-    On Linux they are links to memory, which not even a kill leaves behind.
+    On Linux the files are links to memory, so their content is gone even if the process is killed.
     """
     with ExitStack() as cleanup:
         for name, content in contents.items():
@@ -121,3 +98,24 @@ def private_files(folder: Path, contents: Mapping[str, str]) -> Iterator[None]:
             file.write(content)
             file.flush()
         yield
+
+
+def _within_the_limit(file: BinaryIO) -> bytes:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise TextError(
+            0,
+            f"is larger than the limit of {MAX_BYTES >> 20} MiB",
+            "Split the file into smaller ones.",
+        )
+    return data
+
+
+def _decoded(data: bytes) -> TextFile:
+    encoding = json.detect_encoding(data)  # YAML and JSON share these rules.
+    try:
+        return TextFile(data.decode(encoding), encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"the byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}"
+        raise TextError(line, cause, "Save the file as UTF-8.") from None

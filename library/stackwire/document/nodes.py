@@ -1,4 +1,8 @@
-"""YAML as nodes that keep their source text and position."""
+"""Parses YAML into nodes that keep their source text and position.
+
+The parser does not convert scalars to types. The field that a scalar is read into decides its type,
+or else `as_kubectl_reads` does. Errors avoid quoting the text, which may be secret.
+"""
 
 import re
 from collections.abc import Iterator
@@ -11,49 +15,26 @@ import yaml
 
 from stackwire.document.files import TextError
 
-# MERGED stackwire.document.slips: How YAML most often gets broken. No message quotes the text, which may be secret.
-
-
-def find_common_mistake(text: str, near: int | None = None) -> TextError | None:
-    """Find a common slip in text that cannot be read.
-
-    With `near`, only that line's indentation is judged: a script may hold tabs.
-    """
-    for number, line in enumerate(text.splitlines(), start=1):
-        if line.startswith(("<<<<<<< ", ">>>>>>> ")):
-            return TextError(
-                number, "a merge conflict is unresolved", "Resolve it and remove its markers."
-            )
-        if line.startswith("```"):
-            return TextError(
-                number, "this is a Markdown fence", "Remove it, and the one that closes it."
-            )
-        if re.match(r"\s*[\w.-]+:\xa0", line):
-            return TextError(
-                number, "a non-breaking space follows the colon", "Replace it with a plain space."
-            )
-        indentation = line[: len(line) - len(line.lstrip())]
-        if near in (None, number) and indentation.strip(" "):
-            kind = "a tab" if "\t" in indentation else "a non-breaking space"
-            return TextError(
-                number, f"the line is indented with {kind}", "Indent with plain spaces."
-            )
-    return None
-
-
-# MERGED stackwire.document.nodes: YAML as nodes that keep their source text and position.
-# MERGED
-# MERGED What a scalar means is decided later, by type.
-
-
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
 MAX_REPEATED_TEXT = 64 * 1024 * 1024
-"""How many characters aliases, or else vars and loops, may repeat."""
+"""The most characters that YAML aliases may repeat. Vars and loops have the same limit."""
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
 _SURROGATE_PAIR = re.compile(r"(?<!\\)\\u(d[89ab]..)\\u(d[c-f]..)", re.IGNORECASE)
+
+_BOOLEANS = {
+    spelling: meaning
+    for meaning, words in ((True, ("y", "yes", "true", "on")), (False, ("n", "no", "false", "off")))
+    for word in words
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|0|[1-9][0-9]{0,19})")
+_OLD_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_MISPLACED_UNDERSCORE = re.compile(r"_|\.(_|.*[^0-9]_|.*_(?![0-9]))")
+_NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 
 
 class Position(NamedTuple):
@@ -62,10 +43,7 @@ class Position(NamedTuple):
 
 
 class Plain(str):
-    """A scalar's source text, without quotes.
-
-    What it means depends on the field that it is read as.
-    """
+    """The text of an unquoted YAML scalar, whose type depends on the field that it is read into."""
 
 
 @dataclass(eq=False)
@@ -73,13 +51,14 @@ class YamlNode:
     start: Position = field(default=Position(), kw_only=True)
     end: Position = field(default=Position(), kw_only=True)
     size: int = field(default=1, kw_only=True)
-    """The number of nodes here once aliases are expanded."""
+    """The number of nodes in this subtree, with aliases expanded."""
     length: int = field(default=0, kw_only=True)
-    """The number of characters in their texts."""
+    """The total number of characters in this subtree's scalars."""
     height: int = field(default=1, kw_only=True)
     is_tagged: bool = field(default=False, kw_only=True)
     is_passed_in: bool = field(default=False, kw_only=True)
-    """Whether it was written elsewhere than beside its key, and is to be mended there."""
+    """The value was passed in as a composite's arg, so errors point at its line, not at its key's.
+    """
 
     @property
     def line(self) -> int:
@@ -91,7 +70,7 @@ class YamlNode:
 
     @property
     def is_blank(self) -> bool:
-        """Whether it is null because nothing is written there."""
+        """Whether the node is null because no value is written, not even `null`."""
         return False
 
 
@@ -114,7 +93,7 @@ class Scalar(YamlNode):
 
 @dataclass(eq=False)
 class Opaque(Scalar):
-    """A value that YAML has no text for, such as a secret. It is read as itself."""
+    """A node that wraps a Python value with no YAML form, such as a `Secret`."""
 
     value: object = field(kw_only=True)
 
@@ -132,18 +111,20 @@ class YamlMap(YamlNode):
     flow: bool = False
     indent: int = 0
     inherited: frozenset[str] | None = None
-    """The keys that only a `<<` brings. None if it has no such."""
+    """The keys that come only from a `<<` merge. None if the map has no merge."""
+    replaces_base: bool = False
+    """When used as an override, this map replaces the base value instead of merging into it."""
 
     def get(self, key: str) -> YamlNode | None:
-        """Return the value, unless it is missing or blank."""
+        """Return the key's value, or None if the key is missing or its value is null."""
         value = self.values.get(key)
         return None if value is None or value.is_null else value
 
 
 def parse(text: str, errors: list[TextError], *, last_key_wins: bool = False) -> list[YamlNode]:
-    """Return the text's non-empty documents.
+    """Parse YAML text, and return its non-empty documents.
 
-    Faults that leave it readable go to `errors`; the rest are raised.
+    Recoverable errors are appended to `errors`. Any other error is raised as `TextError`.
     """
     if text.lstrip().startswith("{"):
         text = _SURROGATE_PAIR.sub(_join_surrogates, text)
@@ -161,7 +142,7 @@ def parse(text: str, errors: list[TextError], *, last_key_wins: bool = False) ->
 
 
 def from_data(data: Any) -> YamlNode:
-    """Return nodes for Python data, so that a graph built in code is checked as a file is."""
+    """Convert Python data to YAML nodes, so that a graph built in code is checked like a file."""
     if isinstance(data, dict):
         values = {str(key): from_data(value) for key, value in data.items()}
         return YamlMap(values, {key: Scalar(key, plain=False) for key in values})
@@ -175,7 +156,7 @@ def from_data(data: Any) -> YamlNode:
 
 
 def walk(root: YamlNode | None) -> Iterator[YamlNode]:
-    """Yield a node and all within it, keys too. What aliases share comes once."""
+    """Yield a node and all its descendants, including keys. An aliased node is yielded once."""
     seen: set[YamlNode] = set()
     pending = [root] if root else []
     while pending:
@@ -190,8 +171,68 @@ def walk(root: YamlNode | None) -> Iterator[YamlNode]:
             pending += reversed([*node.keys.values(), *node.values.values()])
 
 
+def as_kubectl_reads(node: YamlNode, *, keeps_nulls: bool = False) -> Any:
+    """Convert a node to plain data as kubectl does: by YAML 1.1, where `no` and `on` are booleans.
+
+    Null fields are dropped, unless `keeps_nulls` is set, as Helm values need.
+    """
+    if isinstance(node, YamlList):
+        return [as_kubectl_reads(item, keeps_nulls=keeps_nulls) for item in node.items]
+    if isinstance(node, YamlMap):
+        return {
+            key_as_kubectl_reads(node.keys[key]): as_kubectl_reads(value, keeps_nulls=keeps_nulls)
+            for key, value in node.values.items()
+            if keeps_nulls or not value.is_null
+        }
+    assert isinstance(node, Scalar)
+    return None if node.is_null else _kubectl_scalar(node)
+
+
+def is_boolean(node: YamlNode | None) -> bool:
+    return isinstance(node, Scalar) and node.plain and node.text in _BOOLEANS
+
+
+def key_as_kubectl_reads(node: Scalar) -> str:
+    value = _kubectl_scalar(node)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def find_common_mistake(text: str, near: int | None = None) -> TextError | None:
+    """Look for a common mistake in invalid YAML, such as merge conflict markers or a tab.
+
+    With `near`, only that line's indentation is checked, because an embedded script may hold tabs.
+    """
+    for number, line in enumerate(text.splitlines(), start=1):
+        if line.startswith(("<<<<<<< ", ">>>>>>> ")):
+            return TextError(
+                number,
+                "the file has an unresolved merge conflict",
+                "Resolve the conflict and remove its markers.",
+            )
+        if line.startswith("```"):
+            return TextError(
+                number,
+                "this line is a Markdown fence, not YAML",
+                "Remove the opening and closing ``` lines.",
+            )
+        if re.match(r"\s*[\w.-]+:\xa0", line):
+            return TextError(
+                number, "a non-breaking space follows the colon", "Replace it with a plain space."
+            )
+        indentation = line[: len(line) - len(line.lstrip())]
+        if near in (None, number) and indentation.strip(" "):
+            kind = "a tab" if "\t" in indentation else "a non-breaking space"
+            return TextError(
+                number, f"the line is indented with {kind}", "Indent with plain spaces."
+            )
+    return None
+
+
 class _Composer:
-    """PyYAML's own composer has no limits, and its C version overflows the stack on deep input."""
+    """Builds nodes from YAML parser events, with limits on depth and size.
+
+    PyYAML's own composer has no limits, and its C version overflows the stack on deep input.
+    """
 
     def __init__(self, events: Iterator[Any], errors: list[TextError], last_key_wins: bool) -> None:
         self._events = events
@@ -210,8 +251,8 @@ class _Composer:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                # Neither an alias nor a tag is quoted: it may be a password that lacks its quotes.
-                cause = "this alias (`*…`) has no finished anchor above it"
+                # Errors omit the text of an alias or a tag: it may be an unquoted password.
+                cause = "this YAML alias (`*…`) has no complete anchor (`&…`) above it"
                 raise TextError(
                     line, cause, "Define the anchor first. If this is text, put it in quotes."
                 )
@@ -219,13 +260,13 @@ class _Composer:
             self._spend(node.size, depth + node.height - 1, line)
             self._repeated += node.length
             if self._repeated > MAX_REPEATED_TEXT:
-                cause = f"aliases repeat over the limit of {MAX_REPEATED_TEXT >> 20} MiB of text"
+                cause = f"YAML aliases repeat more than {MAX_REPEATED_TEXT >> 20} MiB of text"
                 raise TextError(line, cause, "Use fewer aliases of long texts, or split the file.")
             return node
         self._spend(1, depth, line)
         if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
-            remedy = "Remove it. If this is text, put it in quotes."
-            self._errors.append(TextError(line, "this tag (`!…`) is not supported", remedy))
+            remedy = "Remove the tag. If this is text, put it in quotes."
+            self._errors.append(TextError(line, "this YAML tag (`!…`) is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
             is_typed = str(event.tag).endswith((":int", ":float", ":bool"))
             is_plain = is_typed or not (event.style or str(event.tag).endswith(":str"))
@@ -263,7 +304,9 @@ class _Composer:
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 remedy = "If this is a template such as {{ name }}, fill it in or put it in quotes."
-                self._errors.append(TextError(key.line, "a key must be plain text", remedy))
+                self._errors.append(
+                    TextError(key.line, "a key must be text, not a map or a list", remedy)
+                )
             elif key.plain and key.text == "<<":
                 merged += value.items if isinstance(value, YamlList) else [value]
             elif not self._last_key_wins and (first := mapping.keys.get(key.text)):
@@ -280,7 +323,9 @@ class _Composer:
                     mapping.values.setdefault(name, source.values[name])
             else:
                 self._errors.append(
-                    TextError(source.line, "only a map can be merged", "Point << at a map.")
+                    TextError(
+                        source.line, "`<<` can merge only maps", "Give `<<` an alias of a map."
+                    )
                 )
         if merged:
             mapping.inherited = frozenset(mapping.keys.keys() - own)
@@ -307,8 +352,8 @@ def _join_surrogates(pair: re.Match[str]) -> str:
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> TextError:
     line = min(error.problem_mark.line + 1, len(text.splitlines())) if error.problem_mark else 0
-    if slip := find_common_mistake(text, near=line):
-        return slip
+    if mistake := find_common_mistake(text, near=line):
+        return mistake
     column = error.problem_mark.column if error.problem_mark else 0
     if line and text.splitlines()[line - 1].startswith("${{", max(column - 1, 0)):
         remedy = 'Put the whole value in quotes: "${{ … }}".'
@@ -320,56 +365,16 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> TextError:
         f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     )
     remedy = (
-        "Check the indentation, brackets and quotes here. Text that holds ': "
-        "' or ' #' needs quotes."
+        "Check the indentation, brackets and quotes on this line. "
+        "Text that contains ': ' or ' #' needs quotes."
     )
     return TextError(line, f"this is not valid YAML: {error.problem}{within}", remedy)
 
 
 def _too_deep(line: int) -> TextError:
-    return TextError(line, f"nesting goes beyond the limit of {MAX_DEPTH} levels", "Flatten it.")
-
-
-# MERGED stackwire.document.kubectl_yaml: What kubectl and Helm take YAML to mean: YAML 1.1, in which `no` and `on` are booleans.
-
-
-_BOOLEANS = {
-    spelling: meaning
-    for meaning, words in ((True, ("y", "yes", "true", "on")), (False, ("n", "no", "false", "off")))
-    for word in words
-    for spelling in (word, word.title(), word.upper())
-}
-_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|0|[1-9][0-9]{0,19})")
-_OLD_OCTAL = re.compile(r"[-+]?0[0-7]+")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
-_MISPLACED_UNDERSCORE = re.compile(r"_|\.(_|.*[^0-9]_|.*_(?![0-9]))")
-_NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
-
-
-def as_kubectl_reads(node: YamlNode, *, keeps_nulls: bool = False) -> Any:
-    """Return a node as the plain data that kubectl makes of it.
-
-    A field that is null is left out, unless nulls are kept, as Helm keeps them in its values.
-    """
-    if isinstance(node, YamlList):
-        return [as_kubectl_reads(item, keeps_nulls=keeps_nulls) for item in node.items]
-    if isinstance(node, YamlMap):
-        return {
-            key_as_kubectl_reads(node.keys[key]): as_kubectl_reads(value, keeps_nulls=keeps_nulls)
-            for key, value in node.values.items()
-            if keeps_nulls or not value.is_null
-        }
-    assert isinstance(node, Scalar)
-    return None if node.is_null else _kubectl_scalar(node)
-
-
-def is_boolean(node: YamlNode | None) -> bool:
-    return isinstance(node, Scalar) and node.plain and node.text in _BOOLEANS
-
-
-def key_as_kubectl_reads(node: Scalar) -> str:
-    value = _kubectl_scalar(node)
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    return TextError(
+        line, f"the YAML is nested more than {MAX_DEPTH} levels deep", "Use less nesting."
+    )
 
 
 def _kubectl_scalar(node: Scalar) -> object:
@@ -381,7 +386,7 @@ def _kubectl_scalar(node: Scalar) -> object:
         raise TextError(
             node.line,
             f"{node.text} is a number that Kubernetes cannot store",
-            "If it is text, put it in quotes.",
+            "If you mean text, put the value in quotes.",
         )
     digits = node.text if _MISPLACED_UNDERSCORE.match(node.text) else node.text.replace("_", "")
     if _OLD_OCTAL.fullmatch(digits):

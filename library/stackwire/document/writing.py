@@ -1,6 +1,4 @@
-"""Writes data as a person would: short things on one line, the rest as blocks, quotes only where
-needed.
-"""
+"""Writes data as readable YAML: short values on one line, others as blocks, with few quotes."""
 
 import json
 import re
@@ -14,7 +12,7 @@ WIDTH = 120
 EXPLICIT_NULL = Plain("null")
 TAGGED_NULL = Plain("!!null null")
 _PLAIN = re.compile(r"[A-Za-z0-9_/.$(+-][A-Za-z0-9_/.$()+=@*:; -]*(?<![: ])")
-# YAML 1.1 readers take these for something other than text, and so do free-form fields.
+# Strings that need quotes, because YAML 1.1 and free-form fields read them as another type.
 _NOT_TEXT = re.compile(
     r"(?i)y|n|yes|no|on|off|true|false|null|[-+]?\.?(inf|nan)|[-+]?[0-9_.:]+(e[-+]?[0-9]+)?|0[xob][0-9a-f_]+"
     r"|[0-9]{4}-[0-9]+-[0-9]+.*|---.*|\.\.\..*"
@@ -23,11 +21,11 @@ _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udff
 
 
 class Verbatim(str):
-    """YAML that is written as it is, such as an alias."""
+    """A string of YAML source, such as an alias, that is written without quoting."""
 
 
 def document_text(document: dict[str, Any]) -> str:
-    """Return a graph, with each instance as a block."""
+    """Return a graph document as YAML text, with each instance written as a block."""
     lines = []
     for key, value in document.items():
         if key == "instances" and value:
@@ -70,6 +68,7 @@ def block_lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]
 
 
 def flow_text(value: Any) -> str:
+    """Return a value as one line of YAML, like `{a: [1, 2]}`."""
     if isinstance(value, dict):
         return (
             "{"
@@ -90,6 +89,7 @@ def flow_text(value: Any) -> str:
 
 
 def reads_as_text(bare: str) -> bool:
+    """Whether a string is still read as text if it is written without quotes."""
     return not _NOT_TEXT.fullmatch(bare) and as_kubectl_reads(Scalar(bare)) in (bare, None)
 
 
@@ -98,7 +98,7 @@ def _key_text(key: object) -> str:
 
 
 def _fits(head: str, value: Any) -> bool:
-    # Each level of a large tree is asked, so that is told without writing all of it.
+    # This runs at every level of a tree, so rule out large values without serializing them.
     if _room_left(value, WIDTH - len(head)) < 0:
         return False
     line = f"{head} {flow_text(value)}"
@@ -106,7 +106,10 @@ def _fits(head: str, value: Any) -> bool:
 
 
 def _room_left(value: Any, room: int) -> int:
-    """Return at least as much room as a value leaves. It stops counting once there is none."""
+    """Return an upper bound on the columns left after writing a value on one line.
+
+    Stops counting as soon as the result is negative.
+    """
     if not isinstance(value, dict | list):
         return room - (len(value) if isinstance(value, str) else 1)
     for item in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
@@ -117,7 +120,10 @@ def _room_left(value: Any, room: int) -> int:
 
 
 def _is_literal_block(value: Any) -> bool:
-    """Whether it is a text of lines that a block can hold. Blank ones at its end would not last."""
+    """Whether a value is a multi-line string that a YAML `|` block can hold unchanged.
+
+    A block would lose trailing blank lines and unprintable characters.
+    """
     if not isinstance(value, str) or "\n" not in value:
         return False
     lines = value.removesuffix("\n").split("\n")
@@ -125,7 +131,7 @@ def _is_literal_block(value: Any) -> bool:
 
 
 def _literal_lines(head: str, text: str, indent: int) -> Iterator[str]:
-    # A reader takes a block's indentation from its first line, unless it is told.
+    # A parser infers a block's indentation from its first line, unless the header states it.
     indentation = "2" if text[0].isspace() else ""
     chomping = "" if text.endswith("\n") else "-"
     yield f"{head} |{indentation}{chomping}"

@@ -1,4 +1,4 @@
-"""Builds a graph in Python. It passes the same checks as a file."""
+"""Builds a graph in Python code. The graph passes the same validation as a graph file."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -23,9 +23,9 @@ from stackwire.values.tree import leaves
 
 
 class GraphBuilder:
-    """Collects instances. State and secrets are kept in `folder`, as if `graph.yaml` lay there.
+    """Builds a graph in Python code instead of YAML.
 
-    For example:
+    State and secrets are kept in `folder`, as if it had a `graph.yaml`. For example:
 
         builder = GraphBuilder("hello", folder="deploy")
         found = builder.add("cluster", ExistingClusterUnit)
@@ -33,8 +33,8 @@ class GraphBuilder:
         builder.add("web", WorkloadUnit, WorkloadUnit.Args(image="nginx"), inputs)
         graph = builder.build()
 
-    With `format=2`, texts may hold expressions, and a field of an output is one:
-    `f"http://{api.service.name}"`.
+    With `format=2`, strings may contain `${{ }}` expressions, and reading a field of an output
+    gives such an expression: `f"http://{api.service.name}"`.
     """
 
     def __init__(
@@ -63,9 +63,9 @@ class GraphBuilder:
         protect: bool = False,
         timeout: int | None = None,
     ) -> O:
-        """Add an instance.
+        """Add an instance, and return wires to its outputs for use as other instances' inputs.
 
-        Its outputs are references, which a type checker holds to their entities' types.
+        A type checker sees each wire as the entity that it will carry.
         """
         written_args = _without_secrets(as_written(args))
         outputs = add_part(self._parts, name, unit, args, inputs, id)
@@ -83,20 +83,20 @@ class GraphBuilder:
         return cast(O, part.unit.Outputs.model_construct(None, **readable))
 
     def extend(self, **sections: Any) -> None:
-        """Merge these into the graph, each as the file has that key. Outputs stand for wires.
+        """Merge top-level sections into the graph, each written as it would be in a graph file.
 
-        For example:
+        An output that `add` returned can be used wherever the file takes a wire. For example:
 
             builder.extend(vars={"size": 2}, exports={"api": api.service})
             builder.extend(instances={"api": {"args": {"replicas": "${{ vars.size }}"}}})
         """
-        written = map_wires(sections, lambda each: str(each) if isinstance(each, Wire) else each)
+        written = map_wires(sections, lambda leaf: str(leaf) if isinstance(leaf, Wire) else leaf)
         self._document = _merged(self._document, _without_secrets(as_written(written)))
 
     def build(
         self, environment: str = DEFAULT_ENVIRONMENT, *, vars: Mapping[str, str] | None = None
     ) -> Graph:
-        """Check the graph. Raises `GraphError` with every problem."""
+        """Validate and return the graph. Raises `GraphError` with every problem."""
         data = {"environments": {environment: None}} | self._document
         document = from_data(data)
         text = partial(document_text, data)
@@ -107,14 +107,14 @@ class GraphBuilder:
         return file.graph(environment, vars or {})
 
     def save(self) -> Path:
-        """Check the graph, and write it to `graph.yaml` in the folder, over any that is there."""
+        """Validate the graph, and write or overwrite `graph.yaml` in the builder's folder."""
         self.build()
         write_atomically(self._path, document_text(self._document).encode())
         return self._path
 
 
 class _Field(str):
-    """A `from` expression, whose own fields, keys and indexes are such expressions too."""
+    """A `${{ from.… }}` expression. Reading an attribute or an index gives a longer expression."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -149,5 +149,5 @@ def _merged(base: Any, more: Any) -> Any:
 def _without_secrets(written: Any) -> Any:
     if any(isinstance(leaf, Secret) for leaf in leaves(written)):
         remedy = "Use Secret.stored(NAME), Secret.from_env(NAME) or Secret.from_file(PATH)."
-        raise Invalid("a graph refers to its secrets and never holds them", remedy)
+        raise Invalid("a graph can hold only references to secrets, not their values", remedy)
     return written

@@ -1,6 +1,6 @@
-"""What comes before what. A DAG is networkx's `DiGraph`, with edges from earlier to later.
+"""Operations on dependency graphs: networkx `DiGraph`s with edges from earlier to later nodes.
 
-Only this module imports networkx, and only when first asked: `--help` and workers never do.
+Only this module imports networkx, and it does so lazily, so `--help` and workers never load it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ Edge = tuple[str, str]
 
 
 def dag_of(nodes: Iterable[str], edges: Iterable[Edge] = ()) -> Dag:
-    """Return a graph whose nodes keep the order in which they are given."""
+    """Return a directed graph whose nodes keep the order in which they are given."""
     import networkx as nx
 
     dag: Dag = nx.DiGraph()
@@ -26,7 +26,7 @@ def dag_of(nodes: Iterable[str], edges: Iterable[Edge] = ()) -> Dag:
 
 
 def relabelled(dag: Dag, labels: Mapping[str, str]) -> Dag:
-    """Return a copy whose nodes have other names."""
+    """Return a copy of the DAG with its nodes renamed according to `labels`."""
     import networkx as nx
 
     copy: Dag = nx.relabel_nodes(dag, dict(labels))
@@ -34,14 +34,14 @@ def relabelled(dag: Dag, labels: Mapping[str, str]) -> Dag:
 
 
 def frozen(dag: Dag) -> Dag:
-    """Return a copy that cannot be changed."""
+    """Return an immutable copy of the DAG."""
     import networkx as nx
 
     return nx.freeze(dag.copy())  # type: ignore[no-any-return]
 
 
 def in_order(dag: Dag) -> list[str]:
-    """Return the nodes, earlier before later, and otherwise in the order that they were given."""
+    """Return the nodes in topological order, with ties in the order that the nodes were added."""
     import networkx as nx
 
     position = {node: index for index, node in enumerate(dag)}
@@ -49,14 +49,14 @@ def in_order(dag: Dag) -> list[str]:
 
 
 def restricted(dag: Dag, nodes: Iterable[str]) -> Dag:
-    """Return a copy with only these nodes. Unlike a subgraph, it keeps their order."""
+    """Return a copy of the DAG with only these nodes. Unlike a subgraph, it keeps their order."""
     copy = dag.copy()
     copy.remove_nodes_from(set(dag) - set(nodes))
     return copy
 
 
 def with_descendants(dag: Dag, nodes: Collection[str]) -> set[str]:
-    """Return these nodes, and all that come after them."""
+    """Return these nodes, and every node that depends on them directly or indirectly."""
     import networkx as nx
 
     layers = nx.bfs_layers(dag, [node for node in nodes if node in dag])
@@ -64,12 +64,12 @@ def with_descendants(dag: Dag, nodes: Collection[str]) -> set[str]:
 
 
 def with_ancestors(dag: Dag, nodes: Collection[str]) -> set[str]:
-    """Return these nodes, and all that come before them."""
+    """Return these nodes, and every node that they depend on directly or indirectly."""
     return with_descendants(dag.reverse(copy=False), nodes)
 
 
 def with_edges(dag: Dag, edges: Iterable[Edge]) -> Dag:
-    """Return a copy with more edges. One that would close a cycle, or lacks an end, is left out."""
+    """Return a copy of the DAG with more edges, skipping any with an unknown node or a cycle."""
     import networkx as nx
 
     copy = dag.copy()
@@ -86,11 +86,11 @@ def shortest_path(dag: Dag, start: str, end: str) -> list[str]:
 
 
 def cycles(graph: Dag) -> Iterator[list[str]]:
-    """Yield a cycle for each tangle of a graph that may not be a DAG, from its first node."""
+    """Yield one cycle for each strongly connected component, starting at its earliest node."""
     import networkx as nx
 
     position = {node: index for index, node in enumerate(graph)}
-    for tangle in nx.strongly_connected_components(graph):
-        first = min(tangle, key=position.__getitem__)
-        if len(tangle) > 1 or graph.has_edge(first, first):
-            yield [edge[0] for edge in nx.find_cycle(graph.subgraph(tangle), first)]
+    for component in nx.strongly_connected_components(graph):
+        first = min(component, key=position.__getitem__)
+        if len(component) > 1 or graph.has_edge(first, first):
+            yield [edge[0] for edge in nx.find_cycle(graph.subgraph(component), first)]

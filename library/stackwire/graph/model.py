@@ -1,4 +1,4 @@
-"""A checked graph. If you hold one, its args are valid, its wires fit and it has no cycle."""
+"""The `Graph` model. Every `Graph` has valid args, wires of matching types, and no cycle."""
 
 from __future__ import annotations
 
@@ -23,19 +23,24 @@ SANDBOX_ENVIRONMENT = "sandbox"
 
 @dataclass(frozen=True)
 class UnresolvedArgs:
-    """What is known of args that wait for `from` wires, or for vars that have no value yet."""
+    """Describes args that depend on other instances' outputs, or on vars with no value yet."""
 
-    settled: Callable[[Mapping[str, Any]], Args]
-    """Returns the real args, given the value on each of the instance's `VALUE_PORT` wires."""
+    resolve: Callable[[Mapping[str, Any]], Args]
+    """Returns the final args, given the value of each wire that the args read with `from`."""
     unknown_paths: tuple[tuple[str | int, ...], ...]
-    """Where the missing values go."""
+    """The paths within the args whose values are not known yet."""
     has_placeholders: bool
-    """Whether the instance's `args` are the written ones with samples, and not just defaults."""
+    """Whether `Instance.args` has the written args, with placeholders for the unknown values. If
+    False, `Instance.args` has only the defaults.
+    """
 
 
 @dataclass(frozen=True)
 class Instance:
-    """One use of a unit. In its `args`, samples stand for values that only a run can tell."""
+    """One use of a unit in a graph, with its name, args and wires.
+
+    In `args`, placeholders replace the values that are known only during a run.
+    """
 
     name: str
     id: str
@@ -51,27 +56,27 @@ class Instance:
 
 
 def unresolved_args_of(instance: Instance) -> UnresolvedArgs | None:
-    """Return the way to an instance's real args, unless its `args` are those already."""
+    """Return how to resolve an instance's args, or None if `instance.args` is already final."""
     return instance._unresolved
 
 
 def resolved_args(instance: Instance, outputs_of: Callable[[str], Mapping[str, Any]]) -> Args:
-    """Return an instance's real args, given the outputs of the instances that it is wired to."""
+    """Return an instance's final args, with `from` expressions filled in from other outputs."""
     if instance._unresolved is None:
         return instance.args
     wires = instance.inputs.get(VALUE_PORT, {})
     assert isinstance(wires, dict)
-    return instance._unresolved.settled(
+    return instance._unresolved.resolve(
         {text: outputs_of(wire.instance).get(wire.output) for text, wire in wires.items()}
     )
 
 
 def with_args(instance: Instance, change: Callable[[Args], Args]) -> Instance:
-    """Return the instance with its args changed, also those that are yet to be settled."""
+    """Return a copy of the instance with `change` applied to its args, now and once resolved."""
     pending = instance._unresolved
     if pending:
-        settled = pending.settled
-        pending = replace(pending, settled=lambda values: change(settled(values)))
+        resolve = pending.resolve
+        pending = replace(pending, resolve=lambda values: change(resolve(values)))
     return replace(instance, args=change(instance.args), _unresolved=pending)
 
 
@@ -83,46 +88,46 @@ def refuse_unset_vars(graph: Graph) -> None:
 def unset_vars_error(names: Iterable[str]) -> Invalid:
     first, *others = sorted(set(names))
     subject = f"the vars {', '.join([first, *others])} have" if others else f"the var {first} has"
-    remedy = f"Pass `--var {first}=VALUE`. Later runs then take the value that was deployed."
+    remedy = f"Pass `--var {first}=VALUE`. Later runs reuse the value that was deployed."
     return Invalid(f"{subject} no value", remedy)
 
 
 class VarUse(NamedTuple):
-    """The value of a var that has no default, for the state to remember."""
+    """The value of a var with no default, which the state stores for later runs."""
 
     yaml: str
     users: frozenset[str]
-    """The names of the instances that read it."""
+    """The names of the instances that read the var."""
 
 
 @dataclass(frozen=True)
 class GraphMetadata:
-    """What the engine and the front ends know of a graph beyond its public fields."""
+    """Internal details of a loaded graph, which the engine, the CLI and the designer need."""
 
     pattern: str | None = None
-    """The name pattern that its environment is declared by."""
+    """The name pattern, like `pr-*`, that declares the graph's environment. None if it has none."""
     is_disposable: bool = False
     """Whether `destroy` and `--prune` delete the environment's data without `--allow-data-loss`."""
     backends: Mapping[str, str | None] = field(default_factory=dict)
-    """Of all the file's environments, by name or pattern."""
+    """The backend URL of every environment in the file, by environment name or pattern."""
     unset_vars: frozenset[str] = frozenset()
-    """Those that it needs, and that have no value. It cannot run like this."""
+    """The vars that the graph needs but that have no value. The graph cannot run until they do."""
     vars: Mapping[str, VarUse] = field(default_factory=dict)
     with_deployed_vars: Callable[[Mapping[str, str]], Graph] | None = None
-    """Reads the graph again, with the values that were last deployed, each as YAML."""
+    """Reloads the graph with the last deployed values of its vars, each given as YAML."""
     with_earlier_vars: Callable[[Mapping[str, str]], Graph] | None = None
-    """Reads the graph again, with these values in place of all that come from outside."""
+    """Reloads the graph with these var values, ignoring `--var` and environment variables."""
     outside_vars: Mapping[str, str] = field(default_factory=dict)
-    """The values that did not come from the file, each as YAML."""
+    """The values of the vars that were set from outside the graph file, each as YAML."""
     text: Callable[[], str] = str
-    """Returns the document that it was read from."""
+    """Returns the YAML text that the graph was loaded from."""
     loops: Collection[str] = ()
     exports: Mapping[str, Wire] = field(default_factory=dict)
     export_to: tuple[str, ...] = ()
     load_exporter: Callable[[str, str], Graph] | None = None
-    """Reads a graph that this one imports from, given its path as written and an environment."""
+    """Loads a graph that this graph imports from, given its path as written and an environment."""
     overridden: frozenset[str] = frozenset()
-    """The instances to which the environment itself gives other args."""
+    """The names of the instances whose args this environment overrides directly."""
 
 
 class Review(NamedTuple):
@@ -132,19 +137,23 @@ class Review(NamedTuple):
 
 @dataclass(frozen=True)
 class Graph:
-    """The instances of one environment, with its overrides applied."""
+    """A validated graph: the instances of one environment, with its overrides applied."""
 
     name: str
     path: Path
-    """The graph's file. State, secrets and relative paths are found beside it."""
+    """The path of the graph's file. State, secrets and relative paths are found in its folder."""
     environment: str
     backend: str | None
     instances: Mapping[str, Instance]
-    """All that runs. A composite is replaced by its children, which are named `COMPOSITE/CHILD`."""
+    """The instances that run, by name. A composite is replaced by its children, named
+    `COMPOSITE/CHILD`.
+    """
     declared: Mapping[str, Instance] = field(default_factory=dict)
-    """As the file has them. A loop is replaced by its members, which are named `LOOP/KEY`."""
+    """The instances as the file declares them, with composites unexpanded. A loop is replaced by
+    its members, named `LOOP/KEY`.
+    """
     exports: Mapping[Wire, Wire | None] = field(default_factory=dict)
-    """For each output of a composite, the output of a child that it stands for, if any."""
+    """Maps each composite's output to the child output that it exposes, or to None."""
 
     _metadata: GraphMetadata = field(default=GraphMetadata(), repr=False, compare=False)
     _review: Callable[[], Review] = field(default=lambda: Review([], []), repr=False, compare=False)
@@ -159,18 +168,20 @@ class Graph:
 
     @cached_property
     def dag(self) -> Dag:
-        """Instance names as a networkx graph, with an edge from each to those that read it."""
+        """A networkx graph of instance names, with an edge from each instance to its dependents."""
         return dag_among(self.instances)
 
 
 def dag_among(instances: Mapping[str, Instance]) -> Dag:
-    """Return the DAG that these instances' wires form."""
-    edges = ((wire.instance, name) for name, each in instances.items() for wire in each.wires())
+    """Return the dependency graph of these instances, with an edge for each wire."""
+    edges = (
+        (wire.instance, name) for name, instance in instances.items() for wire in instance.wires()
+    )
     return dag_of(instances, edges)
 
 
 def catalogue_of(graph: Graph) -> Catalogue:
-    """Return the units that the graph can use."""
+    """Return the catalogue of the units that the graph can use."""
     return graph._catalogue
 
 
@@ -179,31 +190,34 @@ def graph_metadata_of(graph: Graph) -> GraphMetadata:
 
 
 def review_of(graph: Graph) -> Review:
-    """Return what only `check` reports, for all of the file's environments."""
+    """Return the errors and warnings that do not stop a graph from loading, for `stackwire check`.
+
+    The result covers all the environments in the graph's file.
+    """
     return graph._review()
 
 
 def is_overridden(graph: Graph, name: str) -> bool:
-    """Whether the environment gives other args to this instance, or to its composite."""
+    """Whether the environment overrides the args of this instance, or of its composite or loop."""
     return not graph._metadata.overridden.isdisjoint(with_parent_names(name))
 
 
 def with_parent_names(name: str) -> list[str]:
-    """Return the names of the loops and composites that an instance is in, and then its own."""
+    """Return an instance's enclosing names and its own: `a/b` gives `a` and `a/b`."""
     return list(accumulate(name.split("/"), lambda whole, part: f"{whole}/{part}"))
 
 
 def matches_instance_pattern(name: str, pattern: str) -> bool:
-    """The name of a composite or a loop stands for all that is in it, and `*` for any text."""
+    """Whether an instance's name matches a glob, or is inside the named composite or loop."""
     return fnmatchcase(name, pattern) or name.startswith(f"{pattern}/")
 
 
 def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
-    """Return the names that these patterns mean. Raise if a pattern means none."""
+    """Return the instance names that match any pattern. Raises if a pattern matches none."""
     found: set[str] = set()
     for pattern in patterns:
-        meant = [name for name in names if matches_instance_pattern(name, pattern)]
-        if not meant:
+        matches = [name for name in names if matches_instance_pattern(name, pattern)]
+        if not matches:
             raise Invalid(f"there is no instance {pattern!r}", suggest(pattern, names))
-        found.update(meant)
+        found.update(matches)
     return [name for name in names if name in found]

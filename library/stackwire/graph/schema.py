@@ -1,6 +1,6 @@
-"""The graph file's JSON Schema, for editors.
+"""Generates the JSON Schema of graph files, for completion and validation in editors.
 
-It admits every shorthand, and leaves the finer rules to `check`.
+The schema accepts every shorthand, and leaves the finer rules to `stackwire check`.
 """
 
 from collections.abc import Iterable
@@ -46,7 +46,10 @@ _EXPRESSION = {"type": "string", "pattern": r"\$\{\{"}
 
 
 def graph_schema(units: Iterable[type[Unit]], only_named: Iterable[str] = ()) -> Schema:
-    """Return the schema. Of the units that are `only_named`, it takes any args."""
+    """Return the JSON Schema of a graph file that uses these units.
+
+    The unit types in `only_named` are accepted too, with any args.
+    """
     definitions: dict[str, Schema] = {"expression": _EXPRESSION}
     instance = _instance({unit.unit_type: unit for unit in units}, definitions)
     instance["properties"]["unit"]["anyOf"] += [{"const": name} for name in only_named]
@@ -59,7 +62,7 @@ def graph_schema(units: Iterable[type[Unit]], only_named: Iterable[str] = ()) ->
         "exports": _map({"type": ["string", "null"]}),
         "export_to": _or_expression({"type": "array", "items": _TEXT}),
     }
-    # An override may be partial and may hold nulls, so only its keys are known.
+    # An override may be partial and may hold nulls, so only its keys are validated.
     override = _record(dict.fromkeys(instance["properties"], _ANY))
     disposable = {"type": ["boolean", "null"]}
     environment = _record(
@@ -133,7 +136,9 @@ def _inputs(unit: type[Unit]) -> Schema:
         name: wires | {"description": f"{port}. {docs[name]}"}
         for name, port in unit.input_ports.items()
     }
-    return _record({"after": wires | {"description": "What must run first."}} | ports)
+    return _record(
+        {"after": wires | {"description": "The instances that must run before this one."}} | ports
+    )
 
 
 def _of(shape: Shape, definitions: dict[str, Schema]) -> Schema:
@@ -161,7 +166,7 @@ def _written_out(shape: Shape, definitions: dict[str, Schema]) -> Schema:
 
 
 def _reference(shape: AliasOf | RecordOf, definitions: dict[str, Schema]) -> Schema:
-    """Define the shape once and refer to it, since it may contain itself."""
+    """Return a `$ref` to the shape's schema, and define it once, since it may be recursive."""
     if isinstance(shape, AliasOf):
         name = f"{plain_name(shape.alias.__module__)}.{shape.name}"
     else:

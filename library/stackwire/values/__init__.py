@@ -1,1 +1,1 @@
-"""Args and entities as plain trees, which are compared, sent to workers and stored."""
+"""Converts args and entities to plain trees, and keeps their secrets out of displayed text."""

@@ -1,4 +1,8 @@
-"""The last line of defence: takes known secrets out of text that comes from programs and tools."""
+"""Keeps secrets out of what Stackwire shows and stores.
+
+Masks known secrets in the output of programs and tools, guesses from a name whether a value is a
+secret, and finds the copies of secrets that deployment tools leave in annotations.
+"""
 
 import html
 import json
@@ -11,9 +15,6 @@ from urllib.parse import unquote, unquote_plus
 
 from stackwire.contract.secret import MASK, Secret, secret_text_of
 from stackwire.values.tree import Tree, leaves, map_leaves
-
-# MERGED stackwire.values.secret_names: Tells from a name, such as a var's or a variable's, whether its value is a secret.
-
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_NAME = re.compile(
@@ -32,21 +33,6 @@ _SWITCH_NAME = re.compile(
 )
 _OBJECT_NAME = re.compile(r"_existing_|_(ca|cert|certificate|pull|tls)_secret$")
 
-
-def is_secret_name(name: str) -> bool:
-    """Whether the name's last noun is a secret, as in `db_password` and `apiKey`.
-
-    `token_ttl` is a setting, `use_token` is a switch, and `tls_secret` is a Secret's name.
-    """
-    words = "".join(f"_{word.lower()}" for word in _WORD.findall(name))
-    return bool(_SECRET_NAME.search(words)) and not (
-        _SWITCH_NAME.match(words) or _OBJECT_NAME.search(words)
-    )
-
-
-# MERGED stackwire.values.redaction: The last line of defence: takes known secrets out of text that comes from programs and tools.
-
-
 # Masking anything shorter would garble every message, and hide nothing.
 _SHORTEST_VALUE = 4
 _SHORTEST_BASE64 = 7
@@ -55,12 +41,32 @@ _LONGEST_IN_A_URL = 1024
 _URL = re.compile(r"[A-Za-z][-+.:\w]*://(?:(?P<login>[^/\s]*)@)?[^/?#@\s]*(?P<rest>[/?#]\S*)?")
 _PARAMETER = re.compile(r"\b(\w++)=([^\s&;]+)")
 
-
 Redactor = Callable[[str], str]
+
+# The annotations of kubectl, kapp, Rancher, Banzai Cloud and kopf. Some compress the copy.
+_COPY_NAME = re.compile(
+    r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$"
+)
+_BASE64_WORD = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
+_JSON_ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+# A shorter value, such as the user name `admin`, appears in other text by chance.
+_SHORTEST_DISTINCTIVE = 8
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether a name suggests that its value is a secret, like `db_password` or `apiKey`.
+
+    The last noun decides, with exceptions: `token_ttl` is a setting, `use_token` is a switch, and
+    `tls_secret` is the name of a Kubernetes Secret.
+    """
+    words = "".join(f"_{word.lower()}" for word in _WORD.findall(name))
+    return bool(_SECRET_NAME.search(words)) and not (
+        _SWITCH_NAME.match(words) or _OBJECT_NAME.search(words)
+    )
 
 
 def redact(text: str, holders: Tree) -> str:
-    """Mask every secret and credential in `holders`, as it is and as it is commonly encoded."""
+    """Mask in `text` every secret and credential found in `holders`, plain or encoded."""
     return redactor(holders)(text)
 
 
@@ -70,7 +76,10 @@ def redact_tree(tree: Tree, holders: Tree) -> Tree:
 
 
 def redactor(holders: Tree) -> Redactor:
-    """Return what masks the secrets that `holders` has now. For many texts, it looks only once."""
+    """Return a function that masks the secrets that are in `holders` at the time of this call.
+
+    This is faster than `redact` for many texts, because the secrets are collected only once.
+    """
     parts = {part for leaf in leaves(holders) for part in _secret_parts(leaf)}
     values = {part for part in parts if len(part.strip()) >= _SHORTEST_VALUE}
     forms = {form for value in values for form in _forms(value)}
@@ -88,74 +97,8 @@ def redactor(holders: Tree) -> Redactor:
     return masked
 
 
-def _secret_parts(leaf: object) -> Iterator[str]:
-    """Yield the secret texts in a value. A program may print just the password of a URL."""
-    if not (value := secret_text_of(leaf)):
-        return
-    if "\n" not in value.strip():
-        for name, text in _PARAMETER.findall(value):
-            if is_secret_name(name):
-                yield from (text, unquote(text))
-    if url := _URL.fullmatch(value.strip()):
-        user, _, password = (url["login"] or "").partition(":")
-        # Without a password, a long user name is a token.
-        login = password or (user if len(user) >= _SHORTEST_LINE else "")
-        yield from (login, unquote(login))
-        # A URL that the user gives as a secret is secret as a whole, and so is a webhook's.
-        is_declared = isinstance(leaf, Secret) and leaf.source is not None
-        is_an_address = not url["login"] and url["rest"] in (None, "/")
-        if not is_declared and (is_an_address or len(unquote(password)) >= _SHORTEST_VALUE):
-            return
-    yield value
-
-
-def _forms(value: str) -> Iterator[str]:
-    content = value.encode(errors="replace")
-    yield from (value.strip(), json.dumps(value)[1:-1], repr(value)[1:-1])
-    for encode in (b64encode, urlsafe_b64encode):
-        yield from (encode(content).decode(), encode(content).decode().rstrip("="))
-        # Within a longer text, such as `user:password`, the value begins at one of three offsets.
-        # These are the characters that the value alone determines.
-        for offset in range(3):
-            end = (offset + len(content)) * 4 // 3
-            inner = encode(bytes(offset) + content)[offset + bool(offset) : end]
-            if len(inner) >= _SHORTEST_BASE64:
-                yield inner.decode()
-    lines = (*value.splitlines(), *encodebytes(content).decode().splitlines())
-    yield from (line.strip() for line in lines if len(line.strip()) >= _SHORTEST_LINE)
-
-
-def _may_be_in(text: str, form: str) -> bool:
-    """Whether the text has the letters and digits of the form. This spares compiling a pattern."""
-    return all(run in text for run in re.findall(r"[A-Za-z0-9]+", form))
-
-
-def _in_any_url_encoding(form: str) -> str:
-    """Return a pattern. Encoders differ in the characters that they escape, and in case."""
-
-    def either(found: re.Match[str]) -> str:
-        escaped = "".join(f"%(?:25)?{byte:02x}" for byte in found[0].encode(errors="replace"))
-        literal = "[ +]" if found[0] == " " else re.escape(found[0])
-        return f"(?:(?i:{escaped})|{literal})"
-
-    return re.sub(r"[^A-Za-z0-9]", either, form)
-
-
-# MERGED stackwire.values.copies: Finds the copies of an object's content that deployment tools leave in its annotations.
-
-
-# kubectl, kapp, Rancher, Banzai Cloud and kopf. Some of them compress the copy.
-_COPY_NAME = re.compile(
-    r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$"
-)
-_BASE64_WORD = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
-_JSON_ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
-# A shorter value, such as the user name `admin`, turns up in other text by chance.
-_SHORTEST_DISTINCTIVE = 8
-
-
 def is_manifest_copy(annotation: str, text: object) -> bool:
-    """Whether an annotation holds a copy of its object."""
+    """Whether a Kubernetes annotation holds a copy of its object, as `last-applied` ones do."""
     if _COPY_NAME.search(annotation):
         return True
     with suppress(ValueError, TypeError, AttributeError):
@@ -176,39 +119,99 @@ def without_manifest_copies(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def leaking_annotations(secret: dict[str, Any]) -> list[str]:
-    """Return the names of a Secret's annotations that give one of its values away."""
+    """Return the names of a Kubernetes Secret's annotations that contain one of its values."""
     values = [
         *map(_decoded, (secret.get("data") or {}).values()),
         *(secret.get("stringData") or {}).values(),
     ]
-    telling = [
+    distinctive = [
         str(value).strip() for value in values if len(str(value).strip()) >= _SHORTEST_DISTINCTIVE
     ]
     return [
         name
         for name, text in (secret["metadata"].get("annotations") or {}).items()
-        if contains_any_secret(text, telling)
+        if contains_any_secret(text, distinctive)
     ]
 
 
 def contains_any_secret(text: Tree, values: Collection[str]) -> bool:
-    """Whether the text holds one of the values, or a line of one, plain or encoded."""
+    """Whether `text` contains any of the secret values, or one line of any, plain or encoded."""
     return bool(values and isinstance(text, str) and secrets_found_in([text], values))
 
 
 def secrets_found_in(texts: Collection[str], values: Collection[str]) -> set[str]:
-    """Return the values that one of the texts holds, whole or a line, plain or encoded."""
-    readings = "\n".join({_one_line(each) for text in texts for each in _decodings(text)})
+    """Return the secret values that appear in any of the texts, plain or encoded.
 
-    def is_held(value: str) -> bool:
+    One line of a multi-line value is enough to count.
+    """
+    decodings = "\n".join({_one_line(decoding) for text in texts for decoding in _decodings(text)})
+
+    def is_found(value: str) -> bool:
         lines = (line for line in value.splitlines() if len(line.strip()) >= _SHORTEST_DISTINCTIVE)
-        return any(_one_line(part) in readings for part in (value, *lines))
+        return any(_one_line(part) in decodings for part in (value, *lines))
 
-    return set(filter(is_held, values))
+    return set(filter(is_found, values))
+
+
+def _secret_parts(leaf: object) -> Iterator[str]:
+    """Yield the strings to mask for one secret or credential, such as the password in a URL."""
+    if not (value := secret_text_of(leaf)):
+        return
+    if "\n" not in value.strip():
+        for name, text in _PARAMETER.findall(value):
+            if is_secret_name(name):
+                yield from (text, unquote(text))
+    if url := _URL.fullmatch(value.strip()):
+        user, _, password = (url["login"] or "").partition(":")
+        # A long user name without a password is probably a token.
+        login = password or (user if len(user) >= _SHORTEST_LINE else "")
+        yield from (login, unquote(login))
+        # Mask the whole URL if the user declared it secret, or if it may be a webhook.
+        is_declared = isinstance(leaf, Secret) and leaf.source is not None
+        is_an_address = not url["login"] and url["rest"] in (None, "/")
+        if not is_declared and (is_an_address or len(unquote(password)) >= _SHORTEST_VALUE):
+            return
+    yield value
+
+
+def _forms(value: str) -> Iterator[str]:
+    """Yield the common encodings of a secret: plain, escaped, base64, and its long lines."""
+    content = value.encode(errors="replace")
+    yield from (value.strip(), json.dumps(value)[1:-1], repr(value)[1:-1])
+    for encode in (b64encode, urlsafe_b64encode):
+        yield from (encode(content).decode(), encode(content).decode().rstrip("="))
+        # Within a longer text, such as `user:password`, the value begins at one of three offsets.
+        # Yield only the base64 characters that do not depend on the surrounding text.
+        for offset in range(3):
+            end = (offset + len(content)) * 4 // 3
+            inner = encode(bytes(offset) + content)[offset + bool(offset) : end]
+            if len(inner) >= _SHORTEST_BASE64:
+                yield inner.decode()
+    lines = (*value.splitlines(), *encodebytes(content).decode().splitlines())
+    yield from (line.strip() for line in lines if len(line.strip()) >= _SHORTEST_LINE)
+
+
+def _may_be_in(text: str, form: str) -> bool:
+    """Whether `text` has every alphanumeric run of `form`: a cheap check before using a regex."""
+    return all(run in text for run in re.findall(r"[A-Za-z0-9]+", form))
+
+
+def _in_any_url_encoding(form: str) -> str:
+    """Return a regex that matches `form` in any URL encoding.
+
+    Encoders differ in which characters they escape, and in the case of hex digits.
+    """
+
+    def either(found: re.Match[str]) -> str:
+        escaped = "".join(f"%(?:25)?{byte:02x}" for byte in found[0].encode(errors="replace"))
+        literal = "[ +]" if found[0] == " " else re.escape(found[0])
+        return f"(?:(?i:{escaped})|{literal})"
+
+    return re.sub(r"[^A-Za-z0-9]", either, form)
 
 
 def _decodings(text: str) -> Iterator[str]:
-    """Yield the text as it is, and with each of the usual encodings undone."""
+    """Yield the text itself, and the text decoded from base64, URL, HTML, YAML and JSON escapes."""
     for layer in (text, *map(_decoded, _BASE64_WORD.findall(text))):
         yield layer
         yield unquote(layer)

@@ -1,6 +1,7 @@
-"""Models as plain trees, which can be compared, sent between processes and stored.
+"""Converts models to plain trees, which can be compared, sent between processes and stored.
 
-A tree is JSON data with four more kinds of leaf: secrets, credentials, paths and late values.
+A tree is JSON data with four more kinds of leaf: secrets, credentials, paths and values that are
+unknown until deploy.
 """
 
 from collections.abc import Callable, Collection, Iterator
@@ -21,7 +22,7 @@ _PLAIN = frozenset({type(None), str, int, bool, float})
 
 
 def to_tree(value: object) -> Tree:
-    """Return a value as a tree. A model's fields go by their Python names."""
+    """Convert a value to nested dicts and lists. A model's fields keep their Python names."""
     if type(value) in _PLAIN or value is UNKNOWN or is_output(value):
         return value
     if isinstance(value, Enum):
@@ -43,7 +44,10 @@ def to_tree(value: object) -> Tree:
 
 
 def from_tree(model: type[M], tree: Tree, folders: Collection[Path] = ()) -> M:
-    """Validate a tree as a model. `folders` hold the graph's own modules, and so its entities."""
+    """Build a model from nested dicts and lists, restoring each entity's class from its tag.
+
+    `folders` are where the graph's own modules are, for the entity classes that they define.
+    """
 
     def revive(node: Tree) -> Any:
         if isinstance(node, list):
@@ -84,7 +88,7 @@ def leaves_by_path(
 
 
 def maps_in(tree: Tree, fits: Callable[[dict[str, Tree]], bool]) -> Iterator[dict[str, Tree]]:
-    """Yield the outermost maps that fit."""
+    """Yield the outermost dicts in a tree for which `fits` returns True."""
     if isinstance(tree, dict) and fits(tree):
         yield tree
     elif isinstance(tree, dict | list):
@@ -93,5 +97,5 @@ def maps_in(tree: Tree, fits: Callable[[dict[str, Tree]], bool]) -> Iterator[dic
 
 
 def revealed(tree: Tree) -> Tree:
-    """Return the tree with its secrets in the clear."""
+    """Return a copy of the tree with each `Secret` replaced by its plain text."""
     return map_leaves(tree, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)

@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The last stage of loading a graph: validates args, and reviews the instances together."""

@@ -1,4 +1,9 @@
-"""Looks at a graph's instances together, for what the run would find only once it got there."""
+"""Finds mistakes in a valid graph that would otherwise show up only during a run.
+
+These are the units' own remarks, conflicts between instances, and empty files. Deploying an empty
+file, as a failed `>` redirect leaves, would delete objects, reset values or blank a secret. None of
+these stops the graph from loading, so `status`, `rollback` and `destroy` still work.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
@@ -20,25 +25,28 @@ from stackwire.graph.link.linker import Origin
 from stackwire.graph.model import Graph, Instance, Review, unresolved_args_of
 from stackwire.graph.read.reader import FieldPath, Reader
 
-# MERGED stackwire.graph.empty_files: Finds the files that args name and that are empty, as a failed `>` leaves them.
-# MERGED
-# MERGED Deploying such a file would delete objects, reset values or blank a secret. The graph still loads,
-# MERGED so that `status`, `rollback` and `destroy` work.
-
-
 LIKELY_CAUSE = "The command that writes it may have failed."
 
 
+def review(reader: Reader, graphs: Mapping[str, tuple[Graph, Mapping[str, Origin]]]) -> Review:
+    """Return the errors and warnings of all environments' graphs, each at its instance's line."""
+    reviews = {name: _review_of_one(reader, *read) for name, read in graphs.items()}
+    return Review(
+        _merged({name: result.errors for name, result in reviews.items()}),
+        _merged({name: result.warnings for name, result in reviews.items()}),
+    )
+
+
 class EmptyFile(Invalid):
-    """A file or a folder that lacks the content which a command should have put there."""
+    """The error for a file or a folder that args name, and that is unexpectedly empty."""
 
 
 @dataclass(frozen=True)
 class NotEmpty:
-    """Annotates a field of args whose paths must not lead to empty files."""
+    """Marks an arg whose paths must not point at empty files."""
 
     refuse_if_empty: Callable[[Path], object]
-    """Raises `EmptyFile`."""
+    """A function that raises `EmptyFile` if the file or folder at a path counts as empty."""
 
 
 def read_secret_file(path: Path) -> str:
@@ -52,8 +60,37 @@ def read_secret_file(path: Path) -> str:
 _SECRET_FILE = NotEmpty(read_secret_file)
 
 
-def empty_files(args: BaseModel, folder: Path) -> Iterator[Invalid]:
-    """Yield a fault for each empty file, at the arg that names the file."""
+def remarks_on(graph: Graph) -> Iterator[tuple[str, Remark]]:
+    """Yield the units' errors and warnings about a graph, each with its instance's name."""
+    holders: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
+    for name, remark in _unit_remarks(graph):
+        if remark.conflict_key is None:
+            yield name, remark
+            continue
+        value = name if remark.conflict_value is None else remark.conflict_value
+        earlier = holders[remark.conflict_key]
+        if rival := next((holder for held, holder in earlier.items() if held != value), None):
+            error = Invalid(f"'{rival}' {remark.fault.cause}", remark.fault.remedy, remark.fault.at)
+            yield name, replace(remark, fault=error)
+        earlier.setdefault(value, name)
+
+
+def refuse_empty_files_and_conflicts(graph: Graph) -> None:
+    """Raise if the graph names an empty file, or has two instances that conflict.
+
+    A run would otherwise deploy these mistakes without any error.
+    """
+    conflicts = [pair for pair in remarks_on(graph) if pair[1].conflict_key is not None]
+    problems = [
+        Problem(str(graph.path), 0, f"{name}: {remark.fault.cause}", remark.fault.remedy)
+        for name, remark in [*_empty_files_of(graph), *conflicts]
+    ]
+    if problems:
+        raise GraphError(problems)
+
+
+def _empty_files(args: BaseModel, folder: Path) -> Iterator[Invalid]:
+    """Yield an error for each empty file that the args name, with the path of the arg."""
     for at, written, rule in _named_files(args, (), None):
         # A missing or malformed file is left to the run, since CI may write it after `check`.
         with suppress(Invalid, OSError, RuntimeError):
@@ -62,8 +99,8 @@ def empty_files(args: BaseModel, folder: Path) -> Iterator[Invalid]:
                 # Reading a pipe would consume it.
                 if path.is_file() or path.is_dir():
                     rule.refuse_if_empty(path)
-            except EmptyFile as fault:
-                yield Invalid(fault.cause, fault.remedy, at)
+            except EmptyFile as error:
+                yield Invalid(error.cause, error.remedy, at)
 
 
 def _named_files(
@@ -77,24 +114,13 @@ def _named_files(
         fields = type(value).model_fields
         for name, item in value:
             field = fields.get(name)
-            rules = (each for each in field.metadata if isinstance(each, NotEmpty)) if field else ()
+            markers = field.metadata if field else ()
+            rules = (marker for marker in markers if isinstance(marker, NotEmpty))
             key = (field and field.alias) or name
-            yield from _named_files(item, (*at, key), next(iter(rules), None))
+            yield from _named_files(item, (*at, key), next(rules, None))
     elif isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _named_files(item, (*at, step), rule)
-
-
-# MERGED stackwire.graph.review: Looks at a graph's instances together, for what the run would find only once it got there.
-
-
-def review(reader: Reader, graphs: Mapping[str, tuple[Graph, Mapping[str, Origin]]]) -> Review:
-    """Return the remarks on the environments' graphs, each at the line of its instance."""
-    reviews = {name: _review_of_one(reader, *read) for name, read in graphs.items()}
-    return Review(
-        _merged({name: each.errors for name, each in reviews.items()}),
-        _merged({name: each.warnings for name, each in reviews.items()}),
-    )
 
 
 def _review_of_one(reader: Reader, graph: Graph, origins: Mapping[str, Origin]) -> Review:
@@ -102,13 +128,15 @@ def _review_of_one(reader: Reader, graph: Graph, origins: Mapping[str, Origin]) 
     warnings = reader.fork()
     for name, remark in [*remarks_on(graph), *_empty_files_of(graph)]:
         origin = origins[name]
-        spot = origin.spot / "args" if remark.fault.at else replace(origin.spot, label=name)
-        (warnings if remark.is_warning else errors).reject(remark.fault, spot, origin.args)
+        location = (
+            origin.location / "args" if remark.fault.at else replace(origin.location, label=name)
+        )
+        (warnings if remark.is_warning else errors).reject(remark.fault, location, origin.args)
     return Review(errors.problems, warnings.problems)
 
 
 def _merged(by_environment: Mapping[str, list[Problem]]) -> list[Problem]:
-    """Return each problem once. One that only some environments have names them."""
+    """Return each problem once. If only some environments have it, add their names to its cause."""
     places: dict[Problem, list[str]] = defaultdict(list)
     for environment, problems in by_environment.items():
         for problem in set(problems):
@@ -119,21 +147,6 @@ def _merged(by_environment: Mapping[str, list[Problem]]) -> list[Problem]:
         else replace(problem, cause=f"{problem.cause} (in {', '.join(names)})")
         for problem, names in places.items()
     )
-
-
-def remarks_on(graph: Graph) -> Iterator[tuple[str, Remark]]:
-    """Yield each remark after the name of the instance that it is about."""
-    holders: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
-    for name, remark in _unit_remarks(graph):
-        if remark.conflict_key is None:
-            yield name, remark
-            continue
-        value = name if remark.conflict_value is None else remark.conflict_value
-        earlier = holders[remark.conflict_key]
-        if rival := next((holder for held, holder in earlier.items() if held != value), None):
-            fault = Invalid(f"'{rival}' {remark.fault.cause}", remark.fault.remedy, remark.fault.at)
-            yield name, replace(remark, fault=fault)
-        earlier.setdefault(value, name)
 
 
 def _unit_remarks(graph: Graph) -> Iterator[tuple[str, Remark]]:
@@ -147,8 +160,9 @@ def _unit_remarks(graph: Graph) -> Iterator[tuple[str, Remark]]:
         if fields is None:
             return None
         pending = unresolved_args_of(source)
-        samples = {hole[0] for hole in pending.unknown_paths if hole} if pending else set()
-        known = {name: UNKNOWN if name in samples else value for name, value in fields.items()}
+        paths = pending.unknown_paths if pending else ()
+        unknown = {path[0] for path in paths if path}
+        known = {name: UNKNOWN if name in unknown else value for name, value in fields.items()}
         return {"id": source.id, "folder": graph.path.parent} | known
 
     for name, instance in graph.instances.items():
@@ -165,32 +179,25 @@ def _unit_remarks(graph: Graph) -> Iterator[tuple[str, Remark]]:
                 partial(foresee, instance),
             )
             yield from (
-                (name, each) for each in remarks if not _is_about_a_placeholder(each, instance)
+                (name, remark)
+                for remark in remarks
+                if not _is_about_a_placeholder(remark, instance)
             )
-
-
-def refuse_empty_files_and_conflicts(graph: Graph) -> None:
-    """Raise for the mistakes of this environment that a run would deploy without an error."""
-    conflicts = [each for each in remarks_on(graph) if each[1].conflict_key is not None]
-    problems = [
-        Problem(str(graph.path), 0, f"{name}: {remark.fault.cause}", remark.fault.remedy)
-        for name, remark in [*_empty_files_of(graph), *conflicts]
-    ]
-    if problems:
-        raise GraphError(problems)
 
 
 def _empty_files_of(graph: Graph) -> Iterator[tuple[str, Remark]]:
     for name, instance in graph.instances.items():
         if _has_final_structure(instance):
-            remarks = map(Remark, empty_files(instance.args, graph.path.parent))
+            remarks = map(Remark, _empty_files(instance.args, graph.path.parent))
             yield from (
-                (name, each) for each in remarks if not _is_about_a_placeholder(each, instance)
+                (name, remark)
+                for remark in remarks
+                if not _is_about_a_placeholder(remark, instance)
             )
 
 
 def _has_final_structure(instance: Instance) -> bool:
-    """Whether its args have the keys and the items that they will have in a run."""
+    """Whether the instance's args already have the keys and items that they will have in a run."""
     pending = unresolved_args_of(instance)
     return pending is None or pending.has_placeholders
 
@@ -200,15 +207,15 @@ def _is_about_a_placeholder(remark: Remark, instance: Instance) -> bool:
     at = remark.fault.at
     unknown_paths = pending.unknown_paths if pending and at else ()
     if remark.conflict_key is not None and at:
-        # Samples of different vars are equal, and a key is made of the field and its siblings.
+        # Different vars get equal placeholders, and a conflict key also uses sibling fields.
         group = at[:-2] if isinstance(at[-1], int) else at[:-1]
-        return any(hole[: len(group)] == group for hole in unknown_paths)
-    return any(hole[: len(at)] == at[: len(hole)] for hole in unknown_paths)
+        return any(unknown_path[: len(group)] == group for unknown_path in unknown_paths)
+    return any(unknown_path[: len(at)] == at[: len(unknown_path)] for unknown_path in unknown_paths)
 
 
 def _missing_output(port: str, wire: Wire) -> Invalid:
     taker = "an expression" if port == VALUE_PORT else f"the input '{port}'"
     return Invalid(
         f"{taker} needs a value, and {wire.instance} has no {wire.output}",
-        f"Add `{wire.output}:` to the args of {wire.instance}, or wire another.",
+        f"Add `{wire.output}:` to the args of {wire.instance}, or wire another instance.",
     )

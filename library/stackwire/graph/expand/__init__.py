@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The second stage of loading a graph: expands expressions, loops, overrides and composites."""

@@ -1,4 +1,4 @@
-"""The values of a graph's vars, and of a YAML composite's."""
+"""Evaluates the vars of a graph or a YAML composite, and rejects vars that would hold secrets."""
 
 import os
 import re
@@ -21,14 +21,13 @@ from stackwire.graph.read.reader import Reader, SourceLocation, core_value
 from stackwire.graph.read.settings import TooLarge
 from stackwire.values.redaction import is_secret_name
 
-# MERGED stackwire.graph.expressions.variables: The values of a graph's vars, and of a YAML composite's.
-
-
 _MAX_CHAIN = 20
+
+_TAKES_A_NAME = re.compile(r"secret|env|file|name|existing\w*Secret|\w*[sS]ecret_?[nN]ame")
 
 
 class Vars(Mapping[str, Var]):
-    """Works each var out when it is first read, since one may be made of others."""
+    """The evaluated vars of one scope. Each is evaluated on first use, as vars may use others."""
 
     def __init__(
         self,
@@ -37,9 +36,10 @@ class Vars(Mapping[str, Var]):
         given: Mapping[str, Var],
         scope: Scope,
     ) -> None:
-        """`written` has each var's value, and then the maps that environments lay over it.
+        """Evaluate all the vars, and report their errors.
 
-        These may hold expressions. `given` comes first, and is never scanned.
+        `written` has each var's YAML value followed by the environments' overrides, which may hold
+        expressions. A value in `given` takes precedence, and is used literally.
         """
         self._reader = reader
         self._written = written
@@ -48,7 +48,7 @@ class Vars(Mapping[str, Var]):
         self._scope = replace(scope, vars=self)
         self._chain: list[str] = []
         for name in written:
-            self[name]  # A mistake counts even in a var that nothing reads.
+            self[name]  # Report errors even in vars that nothing reads.
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -65,10 +65,14 @@ class Vars(Mapping[str, Var]):
         node, *overrides = self._written[name]
         if name in self._chain:
             cycle = " → ".join([*self._chain[self._chain.index(name) :], name])
-            fault = Invalid(f"the vars form a cycle: {cycle}", "Give one of them a value.")
-            return Var(PendingValue(name, plain=False, parts=(fault,), start=node.start))
+            error = Invalid(
+                f"the vars form a cycle: {cycle}", "Give one of these vars a literal value."
+            )
+            return Var(PendingValue(name, plain=False, parts=(error,), start=node.start))
         if len(self._chain) >= _MAX_CHAIN:
-            raise TooLarge(node.line, f"more than {_MAX_CHAIN} vars are made of one another")
+            raise TooLarge(
+                node.line, f"vars refer to each other more than {_MAX_CHAIN} levels deep"
+            )
         scope = replace(self._scope, used=set())
         self._chain.append(name)
         value = scope.filled(_keep_trailing_zero(node))
@@ -76,41 +80,44 @@ class Vars(Mapping[str, Var]):
             if not isinstance(value, PendingValue):
                 value = overlaid(value, scope.filled(override))
         self._chain.pop()
-        if not self._is_sound(name, value):
-            value = unset_value("")  # Its readers need not say so again.
+        if not self._is_valid(name, value):
+            value = unset_value("")  # Do not report the error again wherever the var is used.
         self._known[name] = Var(value, frozenset([name, *scope.used]))
         return self._known[name]
 
-    def _is_sound(self, name: str, value: YamlNode) -> bool:
-        # A composite's vars are its args, and so may be made of what `from` reads.
-        refused = (Invalid,) if self._scope.neighbours.prefix else (Invalid, OutputReference)
-        faults = [
+    def _is_valid(self, name: str, value: YamlNode) -> bool:
+        # A composite's vars are its args, so they may use `from`.
+        refused = (Invalid,) if self._scope.symbols.prefix else (Invalid, OutputReference)
+        errors = [
             (part if isinstance(part, Invalid) else ONLY_IN_ARGS, pending.line)
             for pending in pending_in(value)
             for part in pending.parts
             if isinstance(part, refused)
         ]
-        for fault, line in faults:
-            self._reader.reject(fault, (SourceLocation() / "vars" / name).on(line))
-        return not faults
+        for error, line in errors:
+            self._reader.reject(error, (SourceLocation() / "vars" / name).on(line))
+        return not errors
 
 
 def declared_vars(reader: Reader, root: YamlMap) -> YamlMap:
-    """Return what a file has under `vars`."""
-    spot = SourceLocation() / "vars"
-    declared = reader.mapping(root.get("vars"), spot)
+    """Return a file's `vars` section, and report any invalid var names."""
+    location = SourceLocation() / "vars"
+    declared = reader.mapping(root.get("vars"), location)
     for name, key in declared.keys.items():
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
-            fault = Invalid(f"{name!r} is not a valid name", "Use letters, digits, '_' and '-'.")
-            reader.reject(fault, spot.on(key.line))
+            error = Invalid(f"{name!r} is not a valid name", "Use letters, digits, '_' and '-'.")
+            reader.reject(error, location.on(key.line))
     return declared
 
 
 def layers_of(name: str, sections: Sequence[YamlMap]) -> list[YamlNode]:
-    """Return what a var is made of in an environment, given each `vars` that this inherits."""
+    """Return the YAML values to merge for a var: its base value, then any map overrides.
+
+    `sections` has the graph's `vars`, followed by each environment's `vars` in `extends` order.
+    """
     declared, *overrides = sections
     layers = list(filter(None, [declared.get(name)]))
-    for node in (each.values[name] for each in overrides if name in each.values):
+    for node in (override.values[name] for override in overrides if name in override.values):
         if isinstance(node, YamlMap):
             layers = [*(layers or [YamlMap(start=node.start)]), node]
         elif not node.is_blank:
@@ -118,29 +125,22 @@ def layers_of(name: str, sections: Sequence[YamlMap]) -> list[YamlNode]:
     return layers
 
 
-def _keep_trailing_zero(node: YamlNode) -> YamlNode:
-    """Return a version such as 1.10 as text, since a number would lose its last digit."""
-    if isinstance(node, Scalar) and node.plain and re.fullmatch(r"[0-9]+\.[0-9]+0", node.text):
-        return replace(node, plain=False)
-    return node
-
-
 def variable_for(name: str) -> str:
-    """Return the name of the process variable that sets a var."""
+    """Return the name of the environment variable that sets a var, like `STACKWIRE_VAR_TAG`."""
     return f"STACKWIRE_VAR_{name.upper().replace('-', '_')}"
 
 
 def external_value(name: str, given: Mapping[str, str]) -> str | None:
-    """Return a var's value from the caller or the process. An empty variable counts as unset."""
+    """Return a var's value from `--var` or else from its environment variable, if not empty."""
     if name in given:
         return given[name]
     return os.environ.get(variable_for(name)) or os.environ.get(f"STACKWIRE_VAR_{name}") or None
 
 
 def external_scalar(text: str, in_file: YamlNode | None) -> Scalar:
-    """Return a value from outside the file.
+    """Return a YAML node for a var's value from `--var` or an environment variable.
 
-    It is text, unless it replaces an integer or a boolean of the file by another.
+    The value is text, unless both it and the value in the file are integers, or both are booleans.
     """
     usual = core_value(in_file.text) if isinstance(in_file, Scalar) and in_file.plain else ""
     value = core_value(text)
@@ -151,46 +151,52 @@ def external_scalar(text: str, in_file: YamlNode | None) -> Scalar:
     return Scalar(text, plain=is_alike or are_booleans)
 
 
-# MERGED stackwire.graph.expressions.secret_vars: Refuses the vars that would hold a secret. Plans, history and the state show every var.
-
-
-_TAKES_A_NAME = re.compile(r"secret|env|file|name|existing\w*Secret|\w*[sS]ecret_?[nN]ame")
-
-
 def refuse_secret_vars(
     reader: Reader, root: YamlMap, sections: Sequence[YamlMap], given: Mapping[str, str]
 ) -> None:
-    """`sections` are the file's `vars`, and then those of its environments."""
+    """Report each var whose name suggests a secret, because plans and the state show vars.
+
+    `sections` has the graph's `vars`, followed by each environment's `vars`.
+    """
     for name, key in sections[0].keys.items():
         if not is_secret_name(name) or _is_only_a_name(name, root):
             continue
-        values = [node for each in sections if (node := each.get(name)) and not node.is_null]
+        values = [node for section in sections if (node := section.get(name)) and not node.is_null]
         if (text := external_value(name, given)) is not None:
             values.append(Scalar(text, plain=True))
         if not values or any(map(_may_be_a_secret, values)):
             variable = name.upper().replace("-", "_")
-            fault = Invalid(
-                "its name says that it is a secret, and plans, history and the state show vars",
+            error = Invalid(
+                "the var's name suggests a secret, but plans, history and the state show vars in "
+                "plain text",
                 f"Remove the var, and write {{env: {variable}}} or {{secret: {name}}} where it is "
-                "read. If it has been deployed, change the secret. If it is no secret, rename it.",
+                "used. If the value has been deployed, change the secret. If the value is not "
+                "secret, rename the var.",
             )
-            reader.reject(fault, (SourceLocation() / "vars" / name).on(key.line))
+            reader.reject(error, (SourceLocation() / "vars" / name).on(key.line))
+
+
+def _keep_trailing_zero(node: YamlNode) -> YamlNode:
+    """Return a version such as 1.10 as text, since a number would lose its last digit."""
+    if isinstance(node, Scalar) and node.plain and re.fullmatch(r"[0-9]+\.[0-9]+0", node.text):
+        return replace(node, plain=False)
+    return node
 
 
 def _may_be_a_secret(node: YamlNode) -> bool:
-    """Whether the value is neither a boolean nor a map, such as `{secret: NAME}`."""
+    """Whether a var's value could be a literal secret: any scalar other than a boolean."""
     return isinstance(node, Scalar) and not (node.plain and isinstance(core_value(node.text), bool))
 
 
 def _is_only_a_name(name: str, root: YamlMap) -> bool:
-    """Whether the file reads the var, and only to name a Secret, a variable or a file."""
+    """Whether the var is used, and only as the name of a Secret, environment variable or file."""
     reference = re.compile(rf"""\bvars(\.|\[\s*["']){re.escape(name)}(?![\w-])""")
     keys = {key for key, text in _keyed_texts(root, "", set()) if reference.search(text)}
     return bool(keys) and all(map(_TAKES_A_NAME.fullmatch, keys))
 
 
 def _keyed_texts(node: YamlNode, key: str, seen: set[tuple[str, int]]) -> Iterator[tuple[str, str]]:
-    """Yield each text after its key. A node with many aliases is visited once for each key."""
+    """Yield each scalar's text with its map key. An aliased node is visited once per key."""
     if (key, id(node)) in seen:
         return
     seen.add((key, id(node)))

@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The third stage of loading a graph: resolves each wire to the output that it starts at."""

@@ -1,4 +1,4 @@
-"""Leads each wire past composites and imports, to the instance that it really starts at."""
+"""Resolves wires through composites and imports, and reads a graph's imports and exports."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -11,7 +11,6 @@ from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.unit import Port
 from stackwire.contract.wire import ORDER_PORT, Wire, Wiring, map_wires, wires_in
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, from_data
-from stackwire.graph.expand.composites import check_id
 from stackwire.graph.link.wiring import SymbolTable, UnresolvedSource
 from stackwire.graph.model import (
     SANDBOX_ENVIRONMENT,
@@ -22,102 +21,111 @@ from stackwire.graph.model import (
 )
 from stackwire.graph.read.environments import section
 from stackwire.graph.read.reader import Reader, SourceLocation
-from stackwire.graph.read.settings import ImportSettings, InstanceSettings, check_name
+from stackwire.graph.read.settings import ImportSettings, InstanceSettings, check_id, check_name
 
-# MERGED stackwire.graph.linking: Leads each wire past composites and imports, to the instance that it really starts at.
+GraphLoader = Callable[[str, str], Graph]
+"""A function that loads another graph, given its path as written and an environment name."""
+
+_CONFLICTING_KEYS = {"graph": ("backend", "name"), "backend": ("graph",)}
 
 
 @dataclass(frozen=True)
 class Origin:
-    """Where an instance is written. That of a Python composite's child is the composite's."""
+    """Where an instance is declared in the file. A Python composite's child uses its parent's."""
 
-    spot: SourceLocation
+    location: SourceLocation
     args: YamlNode | None = None
     vars: frozenset[str] = frozenset()
 
-    def reject(self, reader: Reader, fault: Invalid) -> None:
-        reader.reject(fault, replace(self.spot, path=("args",) if fault.at else ()), self.args)
+    def reject(self, reader: Reader, error: Invalid) -> None:
+        reader.reject(error, replace(self.location, path=("args",) if error.at else ()), self.args)
 
 
 @dataclass
 class InstanceTable:
-    """The instances of one environment, by their full names."""
+    """The instances of one environment by full name, before their wires are linked."""
 
     instances: dict[str, Instance] = field(default_factory=dict)
     declared: dict[str, Instance] = field(default_factory=dict)
     origins: dict[str, Origin] = field(default_factory=dict)
-    """Of composites too."""
+    """Where each instance is declared in the file, including the composites."""
     outputs: dict[Wire, Wire | None] = field(default_factory=dict)
-    """For each output of a composite, the child's that it stands for, if any."""
+    """Maps each composite's output to the child output that it exposes, or to None."""
     disabled: set[str] = field(default_factory=set)
-    """The children of Python composites that an environment leaves out."""
+    """The names of Python composites' children that the environment disables."""
     overridden: set[str] = field(default_factory=set)
 
 
 @dataclass
 class Linker:
+    """Redirects wires that start at a composite or an import to the instances that really run."""
+
     reader: Reader
-    placed: InstanceTable
+    table: InstanceTable
     imported: Callable[[Wire], tuple[Instance, Origin] | None]
-    """Returns the lookup for a wire that starts at an import."""
+    """Returns the lookup instance for a wire that starts at an import, or else None."""
     _lookups: dict[str, Instance] = field(default_factory=dict)
 
     def linked(self) -> dict[str, Instance]:
-        """Return the instances that run: a lookup for each import that is read, then the rest."""
+        """Return the instances that run, with wires resolved, and a lookup for each used import."""
         instances = {}
-        for name, instance in self.placed.instances.items():
+        for name, instance in self.table.instances.items():
             try:
                 instances[name] = self._rewired(instance)
-            except Invalid as fault:
-                self.placed.origins[name].reject(self.reader, fault)
+            except Invalid as error:
+                self.table.origins[name].reject(self.reader, error)
         return self._lookups | instances
 
     def followed(self, wire: Wire) -> Wire | None:
-        """Follow a wire past composites. The steps are bounded: cycles are reported elsewhere."""
-        outputs = self.placed.outputs
+        """Follow a wire through composites' outputs to its real source. None if there is none.
+
+        The number of steps is bounded, so a cycle cannot hang this. Cycles are reported elsewhere.
+        """
+        outputs = self.table.outputs
         target: Wire | None = wire
         for _ in outputs:
             if target is None or target not in outputs:
                 break
             target = outputs[target]
-        if target is None or not self.placed.disabled.isdisjoint(
-            with_parent_names(target.instance)
-        ):
+        if target is None or not self.table.disabled.isdisjoint(with_parent_names(target.instance)):
             return None
         return target
 
     def _rewired(self, instance: Instance) -> Instance:
         inputs = dict(instance.inputs)
         if order := inputs.pop(ORDER_PORT, None):
-            inputs[ORDER_PORT] = self._in_detail(order)
+            inputs[ORDER_PORT] = self._expand_ordering_wires(order)
         inputs = map_wires(inputs, self._source)
         if inputs == instance.inputs:
             return instance
         for name, port in instance.unit.input_ports.items():
             for wire in wires_in(inputs.get(name)):
-                source = self.placed.instances.get(wire.instance)
+                source = self.table.instances.get(wire.instance)
                 output = source and source.unit.output_ports.get(wire.output)
                 if source and not (output and port.accepts(output)):
                     cause = f"{wire} does not fit the input '{name}' of {instance.name}"
-                    raise Invalid(cause, f"It takes {port}.")
-        return replace(instance, inputs={port: each for port, each in inputs.items() if each})
+                    raise Invalid(cause, f"The input takes {port}.")
+        return replace(instance, inputs={port: wiring for port, wiring in inputs.items() if wiring})
 
     def _source(self, wire: Wire) -> Wire:
         target = self.followed(wire)
         if target is None:
-            cause = f"'{wire.instance}' has no '{wire.output}' with its present args"
-            if not self.placed.disabled.isdisjoint(with_parent_names(wire.instance)):
-                cause = f"'{wire.instance}' is disabled"
-            raise Invalid(cause, "Change them, or the wire.")
+            if not self.table.disabled.isdisjoint(with_parent_names(wire.instance)):
+                remedy = "Enable that instance, or change the wire."
+                raise Invalid(f"'{wire.instance}' is disabled", remedy)
+            raise Invalid(
+                f"'{wire.instance}' has no '{wire.output}' output with its current args",
+                f"Change the args of '{wire.instance}', or wire another output.",
+            )
         if found := self.imported(target):
             lookup, origin = found
-            self.placed.origins[lookup.name] = origin
+            self.table.origins[lookup.name] = origin
             self._lookups[lookup.name] = lookup
             return Wire(lookup.name, IMPORTED)
         return target
 
-    def _in_detail(self, order: Wiring) -> list[Wire]:
-        """Replace each wire that waits for a whole by one for each instance in that."""
+    def _expand_ordering_wires(self, order: Wiring) -> list[Wire]:
+        """Replace each `after` wire to a composite or a loop with one wire per instance in it."""
         wires: dict[Wire, None] = {}
         for wire in wires_in(order):
             parts = [Wire(name, "") for name in self._parts[wire.instance]]
@@ -127,62 +135,50 @@ class Linker:
     @cached_property
     def _parts(self) -> dict[str, list[str]]:
         parts = defaultdict(list)
-        for name in self.placed.instances:
+        for name in self.table.instances:
             for whole in with_parent_names(name):
                 parts[whole].append(name)
         return parts
 
 
-# MERGED stackwire.graph.sharing: What a graph imports from other graphs, and what it exports to them.
-
-
-GraphLoader = Callable[[str, str], Graph]
-"""Reads another graph, given its path as written and an environment."""
-
-_CONFLICTING_KEYS = {"graph": ("backend", "name"), "backend": ("graph",)}
-
-
-@dataclass(frozen=True)
-class _Exporter:
-    output_ports: Mapping[str, Port]
-
-
 class Imports:
-    """Reads `imports`, and makes each a source that wires can name."""
+    """Reads a graph's `imports`, and registers each import as a name that wires can start at."""
 
-    def __init__(self, reader: Reader, environment: str, open_graph: GraphLoader) -> None:
+    def __init__(self, reader: Reader, environment: str, load_graph: GraphLoader) -> None:
         self._reader = reader
         self._environment = environment
-        self._open_graph = open_graph
+        self._load_graph = load_graph
         self._settings: dict[str, tuple[ImportSettings, SourceLocation]] = {}
 
-    def read(self, written: YamlMap, taken: Mapping[str, object], neighbours: SymbolTable) -> None:
+    def read(self, written: YamlMap, taken: Mapping[str, object], symbols: SymbolTable) -> None:
         for name, node in written.values.items():
-            spot = (SourceLocation() / "imports" / name).on(written.keys[name].line)
-            neighbours.sources[name] = None
-            neighbours.imports[name] = True
-            settings = self._reader.model(ImportSettings, node, spot)
+            location = (SourceLocation() / "imports" / name).on(written.keys[name].line)
+            symbols.sources[name] = None
+            symbols.imports[name] = True
+            settings = self._reader.model(ImportSettings, node, location)
             try:
                 if check_name(name) in taken:
-                    raise Invalid("an instance has this name too", "Rename one of the two.")
+                    raise Invalid(
+                        "an instance has the same name as this import", "Rename one of the two."
+                    )
                 if settings:
-                    neighbours.sources[name] = _Exporter(self._ports(settings))
-                    neighbours.imports[name] = settings.graph is not None
-                    self._settings[name] = settings, spot
-            except Invalid as fault:
-                self._reader.reject(fault, spot)
+                    symbols.sources[name] = _Exporter(self._ports(settings))
+                    symbols.imports[name] = settings.graph is not None
+                    self._settings[name] = settings, location
+            except Invalid as error:
+                self._reader.reject(error, location)
 
     def lookup(self, wire: Wire) -> tuple[Instance, Origin] | None:
-        """Return the instance that reads an export, if the wire starts at an import."""
+        """Return a lookup instance that reads the export, if the wire starts at an import."""
         if wire.instance not in self._settings:
             return None
-        settings, spot = self._settings[wire.instance]
+        settings, location = self._settings[wire.instance]
         where = dict(settings) | {"environment": self._environment_of(settings)}
         args = ImportUnit.Args(export=check_name(wire.output), **where)
         name = f"{wire.instance}/{wire.output}"
-        own_id = check_id(name.replace("/", "-"), "the id of its import")
+        own_id = check_id(name.replace("/", "-"), "the import's id")
         timeout = InstanceSettings().timeout
-        return Instance(name, own_id, ImportUnit, args, {}, False, timeout), Origin(spot)
+        return Instance(name, own_id, ImportUnit, args, {}, False, timeout), Origin(location)
 
     def _environment_of(self, settings: ImportSettings) -> str:
         is_sandbox = self._environment == SANDBOX_ENVIRONMENT
@@ -192,7 +188,7 @@ class Imports:
         if settings.graph is None:
             return {}
         try:
-            exporter = self._open_graph(settings.graph, self._environment_of(settings))
+            exporter = self._load_graph(settings.graph, self._environment_of(settings))
         except GraphError as error:
             first = error.problems[0]
             place = f"{first.file}:{first.line}" if first.line else first.file
@@ -211,39 +207,54 @@ class Imports:
 
 
 def imports_overlaid(base: YamlNode | None, override: YamlNode) -> YamlNode:
-    """Like `overlaid`, but an import that is given the other way to its graph loses the first."""
+    """Merge an environment's `imports` into the graph's, like `overlaid`.
+
+    An override that sets `graph` drops the inherited `backend` and `name`, and one that sets
+    `backend` drops the inherited `graph`.
+    """
     if isinstance(base, YamlMap) and isinstance(override, YamlMap):
         for name in override.keys:
-            said = section(override, name)
-            gone = [key for way, keys in _CONFLICTING_KEYS.items() if said.get(way) for key in keys]
+            written = section(override, name)
+            gone = [
+                key for way, keys in _CONFLICTING_KEYS.items() if written.get(way) for key in keys
+            ]
             base = overlaid(base, from_data({name: dict.fromkeys(gone)}))
     return overlaid(base, override)
 
 
 def read_exports(
-    reader: Reader, written: YamlMap, neighbours: SymbolTable, linker: Linker
+    reader: Reader, written: YamlMap, symbols: SymbolTable, linker: Linker
 ) -> dict[str, Wire]:
-    """Return the output behind each export. One whose instance is disabled is left out."""
+    """Return the output that each export refers to. Exports of disabled instances are skipped."""
     exports = {}
     for name, node in written.values.items():
         try:
             check_name(name)
             if not isinstance(node, Scalar):
-                raise Invalid("this is not a wire", "Write `instance.output`.")
+                raise Invalid("an export must name one output", "Write `instance.output`.")
             source = node.text.partition(".")[0]
-            if source in neighbours.imports:
-                raise Invalid("an import cannot be exported again", "Let readers import it too.")
-            if not (node.is_null or neighbours.is_disabled(source)):
-                wire, _ = neighbours.single_output(node.text)
+            if source in symbols.imports:
+                raise Invalid(
+                    "an import cannot be exported again",
+                    "Import the original graph wherever the value is needed.",
+                )
+            if not (node.is_null or symbols.is_disabled(source)):
+                wire, _ = symbols.single_output(node.text)
                 target = linker.followed(wire)
                 if target is None:
                     raise Invalid(
-                        f"'{source}' has no '{wire.output}' with its present args", "Remove it."
+                        f"'{source}' has no '{wire.output}' output with its current args",
+                        "Remove the export, or change the instance's args.",
                     )
-                if target.instance in linker.placed.instances:
+                if target.instance in linker.table.instances:
                     exports[name] = target
         except UnresolvedSource:
             pass
-        except Invalid as fault:
-            reader.reject(fault, (SourceLocation() / "exports" / name).on(written.keys[name].line))
+        except Invalid as error:
+            reader.reject(error, (SourceLocation() / "exports" / name).on(written.keys[name].line))
     return exports
+
+
+@dataclass(frozen=True)
+class _Exporter:
+    output_ports: Mapping[str, Port]

@@ -1,4 +1,4 @@
-"""What a wire's text can name: an instance, a loop, an import, or a composite's input."""
+"""Reads an instance's `inputs`: resolves each wire's text, and checks its entity type."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -11,71 +11,83 @@ from stackwire.contract.wire import ORDER_PORT, Wire, Wiring, wires_in
 from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode
 from stackwire.graph.read.reader import Reader, SourceLocation
 
-# MERGED stackwire.graph.neighbours: What a wire's text can name: an instance, a loop, an import, or a composite's input.
-
-
 AFTER = Port("after", Entity, "list", required=False)
-"""The input that every unit takes, whether it declares it or not."""
+"""The `after` input, which sets the run order. Every unit accepts it without declaring it."""
+
+_HOW_TO_WIRE = "Write `instance` or `instance.output`."
 
 
 class UnresolvedSource(Exception):
-    """A source has problems of its own or depends on an open var, so nothing can be said of it."""
+    """Raised to skip a wire whose source has its own errors, or depends on an unset var."""
 
 
 class WireSource(Protocol):
-    """A unit, or an imported graph."""
+    """Anything with outputs that a wire can start at: a unit or an imported graph."""
 
     @property
     def output_ports(self) -> Mapping[str, Port]: ...
 
 
 Sources = Mapping[str, WireSource | None]
-"""By name. None where that is itself in error."""
+"""Maps the names that wires can start at to their sources. None marks a source with errors."""
 
 
 @dataclass(eq=False)
 class SymbolTable:
-    """The instances that can name each other: a graph's, or those in one use of a composite."""
+    """The names that wires can refer to in one scope: the graph, or one instance of a composite.
+
+    A name is an instance, a loop, an import, or one of the composite's own inputs.
+    """
 
     prefix: str = ""
-    """What their full names start with."""
+    """The prefix of full instance names in this scope: empty, or `COMPOSITE/`."""
     sources: dict[str, WireSource | None] = field(default_factory=dict)
-    """A loop's members are here as `LOOP/KEY`."""
+    """The instances and imports by name. A loop's members are named `LOOP/KEY`."""
     loops: dict[str, list[str] | None] = field(default_factory=dict)
-    """The members of each. None if they cannot be told."""
+    """The names of each loop's members. None if the loop's items are not known."""
     disabled: set[str] = field(default_factory=set)
     imports: dict[str, bool] = field(default_factory=dict)
-    """For each, whether the types of its exports are known."""
-    wholes: set[str] = field(default_factory=set)
-    """The instances that `after` waits for as a whole, and not by one of their outputs."""
+    """For each import, whether the types of its exports are known."""
+    awaited_as_a_whole: set[str] = field(default_factory=set)
+    """The instances that `after` waits for entirely, instead of through one of their outputs."""
     inputs: dict[str, tuple[Port, Wiring | None]] = field(default_factory=dict)
-    """A composite's own, with what is wired to them."""
+    """Inside a composite, the composite's own inputs, each with what is wired to it."""
 
-    def wires(self, text: str, port: Port, *, only_orders: bool = False) -> list[tuple[str, Wire]]:
-        """Return the wires that a text means at that port, each after its usual name.
+    def wires(
+        self, text: str, port: Port, *, is_ordering_only: bool = False
+    ) -> list[tuple[str, Wire]]:
+        """Resolve text like `db` or `db.service` to wires for an input, each with its default name.
 
-        At `after`, a wire with no output stands for all of an instance.
+        For the `after` input, a wire with an empty output refers to the whole instance.
         """
         name, dot, output = text.partition(".")
         is_after = (port.name, port.entity, port.shape) == (AFTER.name, Entity, "list")
         if name in self.inputs:
-            return self._passed_on(name, port)
+            return self._composite_input_wires(name, port)
         if is_after and self.is_disabled(name):
             return []
         self._require(name)
         if name in self.loops:
             if port.shape not in ("list", "map"):
-                raise self._is_a_loop(name)
+                raise self._loop_error(name)
             return [
                 (member.replace("/", "-"), wire)
                 for member in self.loops[name] or ()
-                for _, wire in self.wires(member + dot + output, port, only_orders=only_orders)
+                for _, wire in self.wires(
+                    member + dot + output, port, is_ordering_only=is_ordering_only
+                )
             ]
         if self.imports.get(name) is False:
             if not output:
-                raise Invalid(f"this names no export of '{name}'", f"Write {name}.EXPORT.")
+                raise Invalid(
+                    f"the wire names no export of the import '{name}'", f"Write {name}.EXPORT."
+                )
             return [(output, Wire(name, output))]
-        is_whole = not dot and name not in self.imports and (only_orders or name in self.wholes)
+        is_whole = (
+            not dot
+            and name not in self.imports
+            and (is_ordering_only or name in self.awaited_as_a_whole)
+        )
         if is_after and is_whole:
             return [(name, Wire(self.prefix + name, ""))]
         wire = resolve_wire(text, port, self.sources)
@@ -84,7 +96,7 @@ class SymbolTable:
         return [(label, Wire(self.prefix + name, wire.output))]
 
     def output(self, steps: tuple[str, ...]) -> tuple[Wire, Port | None, tuple[str, ...]]:
-        """Return the wire that a `from` starts with, its port if known, and the other steps."""
+        """Resolve a `from.…` path to a wire, its port if known, and the remaining steps."""
         if not steps:
             raise Invalid("`from` names no instance", "Write from.INSTANCE.OUTPUT.FIELD.")
         name, *rest = self.with_member(steps)
@@ -92,52 +104,52 @@ class SymbolTable:
             return self._input(name, rest)
         members = self.loops.get(steps[0])
         if members and name != steps[0] and name not in members and not self.is_disabled(name):
-            keys = [each.partition("/")[2] for each in members]
+            keys = [member.partition("/")[2] for member in members]
             remedy = f"Write from.{steps[0]}.KEY.OUTPUT. {suggest(steps[1], keys)}"
             raise Invalid(f"the loop '{steps[0]}' has no member {steps[1]!r}", remedy)
         self._require(name)
         if name in self.loops:
-            raise self._is_a_loop(name)
+            raise self._loop_error(name)
         source = self.sources[name]
         ports = source.output_ports if source else {}
         if not rest:
             remedy = f"Write from.{name}.{next(iter(ports), 'OUTPUT')}.FIELD."
-            raise Invalid(f"this names no output of '{name}'", remedy)
+            raise Invalid(f"the reference names no output of '{name}'", remedy)
         if rest[0] not in ports and self.imports.get(name, True):
             raise Invalid(f"'{name}' has no output {rest[0]!r}", suggest(rest[0], ports))
         return Wire(self.prefix + name, rest[0]), ports.get(rest[0]), tuple(rest[1:])
 
     def single_output(self, text: str) -> tuple[Wire, Port | None]:
-        """Return the output that `instance.output` names, or `instance` if it has just one."""
+        """Resolve `instance.output`, or just `instance` if it has only one output."""
         name, dot, output = text.partition(".")
         source = self.sources.get(name)
         if not dot and source and len(source.output_ports) == 1:
             [output] = source.output_ports
         elif not dot and source:
-            remedy = f"Name one: {', '.join(f'{name}.{each}' for each in source.output_ports)}."
-            raise Invalid(f"this does not say which output of '{name}'", remedy)
+            remedy = f"Name one: {', '.join(f'{name}.{output}' for output in source.output_ports)}."
+            raise Invalid(f"it is not clear which output of '{name}' is meant", remedy)
         if name in self.loops:
-            raise self._is_a_loop(name)
+            raise self._loop_error(name)
         wire, port, _ = self.output((name, output))
         return wire, port
 
     def with_member(self, steps: tuple[str, ...]) -> tuple[str, ...]:
-        """Return a `from`'s steps, with a loop and the key after it as one name."""
+        """Return the steps of a `from.…` path, with a leading loop and key joined as `LOOP/KEY`."""
         if len(steps) > 1 and steps[0] in self.loops:
             return (f"{steps[0]}/{steps[1]}", *steps[2:])
         return steps
 
-    def meant_by(self, names: Iterable[str]) -> list[str]:
-        """Return the instances that these names stand for. Unknown names are left out."""
+    def instances_named(self, names: Iterable[str]) -> list[str]:
+        """Return the instances with these names, with loops expanded and unknown names skipped."""
         members = (self.loops.get(name) or [name] for name in names)
-        return [name for each in members for name in each if name in self.sources]
+        return [name for group in members for name in group if name in self.sources]
 
     def is_disabled(self, name: str) -> bool:
         return name in self.disabled or name.partition("/")[0] in self.disabled
 
     def _require(self, name: str) -> None:
         if self.is_disabled(name):
-            remedy = "Disable this one too, or give it another source in that environment."
+            remedy = "In that environment, disable this instance too, or wire it to another source."
             raise Invalid(f"'{name}' is disabled", remedy)
         if self.loops.get(name.partition("/")[0], []) is None:
             raise UnresolvedSource
@@ -147,17 +159,23 @@ class SymbolTable:
         if name in self.sources and self.sources[name] is None:
             raise UnresolvedSource
 
-    def _is_a_loop(self, name: str) -> Invalid:
+    def _loop_error(self, name: str) -> Invalid:
         example = next(iter(self.loops[name] or ()), f"{name}/KEY")
-        return Invalid(f"'{name}' is a loop, and this takes one", f"Name one, like {example}.")
+        return Invalid(
+            f"'{name}' is a loop, but a single instance is needed here",
+            f"Name one member, like {example}.",
+        )
 
-    def _passed_on(self, name: str, port: Port) -> list[tuple[str, Wire]]:
+    def _composite_input_wires(self, name: str, port: Port) -> list[tuple[str, Wire]]:
         own, wiring = self.inputs[name]
         takes_several = port.shape in ("list", "map")
         if not issubclass(own.entity, port.entity) or (
             own.shape in ("list", "map") and not takes_several
         ):
-            raise Invalid(f"this input takes {port}, but '{name}' is {own}", "Wire another.")
+            raise Invalid(
+                f"this input takes {port}, but '{name}' is {own}",
+                "Wire a source of the right type.",
+            )
         if isinstance(wiring, dict):
             return list(wiring.items())
         if isinstance(wiring, list):
@@ -168,15 +186,21 @@ class SymbolTable:
         port, wiring = self.inputs[name]
         if port.shape in ("list", "map"):
             raise Invalid(
-                f"the input '{name}' takes several wires", "Read an input that takes one."
+                f"`from` cannot read the input '{name}', which takes several wires",
+                "Read an input that takes one wire.",
             )
         if not isinstance(wiring, Wire):
-            raise Invalid(f"the input '{name}' is not wired", "Wire it, or make it required.")
+            raise Invalid(
+                f"the input '{name}' is not wired", "Wire the input, or declare it as required."
+            )
         return wiring, port, tuple(steps)
 
 
 def resolve_wire(text: str, port: Port, sources: Sources) -> Wire | None:
-    """Return the wire that the text means, or None if its source is too broken to tell."""
+    """Resolve `instance` or `instance.output` to the wire that fits an input.
+
+    Returns None if the source instance has errors of its own. Raises if no single output fits.
+    """
     name, dot, output = text.partition(".")
     if name not in sources:
         raise Invalid(f"there is no instance {name!r}", suggest(name, sources))
@@ -186,14 +210,16 @@ def resolve_wire(text: str, port: Port, sources: Sources) -> Wire | None:
     if dot and output not in outputs:
         raise Invalid(f"'{name}' has no output {output!r}", suggest(output, outputs))
     candidates = [outputs[output]] if dot else list(outputs.values())
-    fitting = [Wire(name, each.name) for each in candidates if port.accepts(each)]
+    fitting = [Wire(name, candidate.name) for candidate in candidates if port.accepts(candidate)]
     if len(fitting) > 1 and port.entity is Entity:
-        return fitting[0]  # Such a port only says what to run after.
+        return fitting[0]  # An input that takes any entity only sets the run order.
     if len(fitting) > 1:
         remedy = f"Name one: {', '.join(map(str, fitting))}."
-        raise Invalid(f"several outputs of '{name}' fit", remedy)
+        raise Invalid(f"several outputs of '{name}' fit this input", remedy)
     if not fitting:
-        offered = ", ".join(f"{each.name} ({each})" for each in candidates) or "nothing"
+        offered = (
+            ", ".join(f"{candidate.name} ({candidate})" for candidate in candidates) or "nothing"
+        )
         raise Invalid(
             f"this input takes {port}, but '{name}' gives {offered}", suggest_wire(port, sources)
         )
@@ -201,75 +227,69 @@ def resolve_wire(text: str, port: Port, sources: Sources) -> Wire | None:
 
 
 def suggest_wire(port: Port, sources: Sources, reader_name: str = "") -> str:
-    """Return the remedy for a port that lacks a fitting wire."""
+    """Return a remedy for an input that has no valid wire, naming an instance that would fit."""
     fitting = (
         name
         for name, source in sources.items()
         if source and name != reader_name and any(map(port.accepts, source.output_ports.values()))
     )
     if name := next(fitting, None):
-        return f"Wire one that fits, such as `{port.name}: {name}`."
+        return f"Wire an instance that fits, such as `{port.name}: {name}`."
     return f"Add an instance that outputs {port.entity.entity_type}, and wire it here."
 
 
-# MERGED stackwire.graph.wiring: Reads an instance's `inputs`, and checks each wire against the ports at its two ends.
-
-
-_HOW_TO_WIRE = "Write `instance` or `instance.output`."
-
-
 class WrittenInput(NamedTuple):
-    """What is written at a port."""
+    """The YAML that is written for one input, before it is resolved to wires."""
 
     node: YamlNode
-    neighbours: SymbolTable
-    """Those that its wires name."""
+    symbols: SymbolTable
+    """The scope in which the input's instance names are resolved."""
     is_default: bool = False
 
 
 def ports_of(unit: type[Unit]) -> dict[str, Port]:
-    """Return the inputs that a graph can give a unit: its own, and `after`."""
+    """Return the inputs that a unit accepts: those that it declares, and `after`."""
     return unit.input_ports | {AFTER.name: unit.input_ports.get(AFTER.name, AFTER)}
 
 
 def read_inputs(
     reader: Reader,
-    spot: SourceLocation,
+    location: SourceLocation,
     unit: type[Unit],
     given: Mapping[str, WrittenInput | Wiring],
-    neighbours: SymbolTable,
+    symbols: SymbolTable,
 ) -> dict[str, Wiring] | None:
-    """Return the wires of the instance at that spot by port, or None if any is at fault.
+    """Resolve an instance's inputs to wires, by input name. None if any input is invalid.
 
-    What a composite has wired for a child is given as wires already.
+    Inputs that a Python composite has set for its child are already wires in `given`.
     """
     inputs: dict[str, Wiring] = {}
-    is_sound = True
+    is_valid = True
     for port in ports_of(unit).values():
-        at = spot / "inputs" / port.name
+        at = location / "inputs" / port.name
         wiring = given.get(port.name)
         if isinstance(wiring, WrittenInput):
             if wiring.is_default:
                 at = SourceLocation() / "defaults" / "inputs" / port.name
             port_reader = _PortReader(reader, at, port, wiring, port.name not in unit.input_ports)
             wiring = port_reader.wiring()
-            if not port_reader.is_sound:
-                is_sound = False
+            if not port_reader.is_valid:
+                is_valid = False
                 continue
         if wiring:
             inputs[port.name] = wiring
         elif port.required:
             cause = f"the input '{port.name}' ({port}) is not wired"
             remedy = suggest_wire(
-                port, neighbours.sources, spot.label.removeprefix(neighbours.prefix)
+                port, symbols.sources, location.label.removeprefix(symbols.prefix)
             )
-            reader.reject(Invalid(cause, remedy), replace(at, label=spot.label))
-            is_sound = False
-    return _split_ordering_wires(inputs, unit) if is_sound else None
+            reader.reject(Invalid(cause, remedy), replace(at, label=location.label))
+            is_valid = False
+    return _split_ordering_wires(inputs, unit) if is_valid else None
 
 
 def wire_nodes(node: YamlNode | None) -> list[Scalar]:
-    """Return every wire below an instance's `inputs`."""
+    """Return the scalar node of every wire in an `inputs` value, at any depth."""
     if isinstance(node, YamlMap):
         return [wire for child in node.values.values() for wire in wire_nodes(child)]
     if isinstance(node, YamlList):
@@ -278,38 +298,25 @@ def wire_nodes(node: YamlNode | None) -> list[Scalar]:
 
 
 def source_names(node: YamlNode | None) -> list[str]:
-    """Return the names that these wires start with."""
+    """Return the name of the instance or import that each wire in an `inputs` value starts at."""
     return [wire.text.partition(".")[0] for wire in wire_nodes(node)]
-
-
-def _split_ordering_wires(inputs: dict[str, Wiring], unit: type[Unit]) -> dict[str, Wiring]:
-    """Take the wires that the unit's program is not to get out of `after`."""
-    after = list(wires_in(inputs.get(AFTER.name)))
-    is_declared = AFTER.name in unit.input_ports
-    for_program = [wire for wire in after if wire.output and is_declared]
-    if len(for_program) == len(after):
-        return inputs
-    del inputs[AFTER.name]
-    if for_program:
-        inputs[AFTER.name] = for_program
-    return inputs | {ORDER_PORT: [wire for wire in after if wire not in for_program]}
 
 
 class _PortReader:
     def __init__(
         self,
         reader: Reader,
-        spot: SourceLocation,
+        location: SourceLocation,
         port: Port,
         given: WrittenInput,
-        only_orders: bool,
+        is_ordering_only: bool,
     ) -> None:
         self._reader = reader
-        self._spot = spot.on(given.node.line)
+        self._location = location.on(given.node.line)
         self._port = port
         self._given = given
-        self._only_orders = only_orders
-        self.is_sound = True
+        self._is_ordering_only = is_ordering_only
+        self.is_valid = True
 
     def wiring(self) -> Wiring | None:
         node = self._given.node
@@ -322,12 +329,14 @@ class _PortReader:
             self._refuse("takes no named wires", _HOW_TO_WIRE)
             return None
         if self._port.shape != "list" and len(items) != 1:
-            self._refuse(f"takes one wire, not {len(items)}", "Give exactly one.")
+            self._refuse(f"takes one wire, not {len(items)}", "Give exactly one wire.")
             return None
         wires: dict[Wire, None] = {}
         for item, _, wire in self._wires(items, self._port):
             if wire in wires:
-                self._reject(Invalid(f"'{wire}' is wired twice", "Remove one of them."), item)
+                self._reject(
+                    Invalid(f"'{wire}' is wired twice", "Remove one of the two wires."), item
+                )
             wires[wire] = None
         return list(wires) if self._port.shape == "list" else next(iter(wires), None)
 
@@ -349,28 +358,43 @@ class _PortReader:
                 pairs = [(name, wire) for _, name, wire in self._wires([item], self._port)]
             for name, wire in pairs:
                 if name in named:
-                    remedy = "Name them: {NAME: WIRE}."
+                    remedy = "Give each wire its own name: {NAME: WIRE}."
                     self._reject(Invalid(f"two wires would be named '{name}'", remedy), item)
                 named[name] = wire
         return named
 
     def _wires(self, items: list[YamlNode], port: Port) -> Iterator[tuple[YamlNode, str, Wire]]:
-        neighbours = self._given.neighbours
+        symbols = self._given.symbols
         for item in items:
             try:
                 if not isinstance(item, Scalar):
-                    raise Invalid("this is not a wire", _HOW_TO_WIRE)
-                for name, wire in neighbours.wires(item.text, port, only_orders=self._only_orders):
+                    raise Invalid("a wire must be text, not a map or a list", _HOW_TO_WIRE)
+                for name, wire in symbols.wires(
+                    item.text, port, is_ordering_only=self._is_ordering_only
+                ):
                     yield item, name, wire
             except UnresolvedSource:
-                self.is_sound = False
-            except Invalid as fault:
-                self._reject(fault, item)
+                self.is_valid = False
+            except Invalid as error:
+                self._reject(error, item)
 
-    def _reject(self, fault: Invalid, item: YamlNode) -> None:
-        self._reader.reject(fault, self._spot.on(item.line))
-        self.is_sound = False
+    def _reject(self, error: Invalid, item: YamlNode) -> None:
+        self._reader.reject(error, self._location.on(item.line))
+        self.is_valid = False
 
     def _refuse(self, detail: str, remedy: str) -> None:
-        self._reader.report(self._spot, f"{self._spot.label} {detail}", remedy, detail)
-        self.is_sound = False
+        self._reader.report(self._location, f"{self._location.label} {detail}", remedy, detail)
+        self.is_valid = False
+
+
+def _split_ordering_wires(inputs: dict[str, Wiring], unit: type[Unit]) -> dict[str, Wiring]:
+    """Move the `after` wires that only set the run order to the hidden `ORDER_PORT` input."""
+    after = list(wires_in(inputs.get(AFTER.name)))
+    is_declared = AFTER.name in unit.input_ports
+    for_program = [wire for wire in after if wire.output and is_declared]
+    if len(for_program) == len(after):
+        return inputs
+    del inputs[AFTER.name]
+    if for_program:
+        inputs[AFTER.name] = for_program
+    return inputs | {ORDER_PORT: [wire for wire in after if wire not in for_program]}

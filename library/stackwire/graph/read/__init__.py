@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The first stage of loading a graph: reads the file's YAML nodes, and validates its own keys."""

@@ -1,4 +1,4 @@
-"""A file's environments: their names and patterns, and what each inherits."""
+"""Reads a graph's `environments`: their names and patterns, `extends`, and their overrides."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -15,11 +15,7 @@ from stackwire.graph.read.settings import (
     INSTANCE_KEYS,
     OVERRIDE_KEYS,
     check_name,
-    checked_keys,
 )
-
-# MERGED stackwire.graph.environments: A file's environments: their names and patterns, and what each inherits.
-
 
 BUILT_IN_ENVIRONMENTS = (DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT)
 _NAME_LIMIT = 32
@@ -30,9 +26,10 @@ _ENVIRONMENTS = SourceLocation() / "environments"
 class Environment:
     name: str
     key: str
-    """What the file calls it: its name, or a pattern."""
+    """The environment's key in the graph file: its name, or a pattern like `pr-*`."""
     layers: tuple[YamlMap, ...]
-    """What the environments that it extends say, the furthest first, and then what it says."""
+    """The bodies of the environments that this one extends, furthest first, and then its own body.
+    """
 
     @property
     def own(self) -> YamlMap:
@@ -40,19 +37,18 @@ class Environment:
 
 
 class Environments:
-    """Reads and checks the map `environments`."""
+    """Reads and validates the `environments` section of a graph file."""
 
-    def __init__(self, reader: Reader, root: YamlMap, number: int, instances: Collection[str]):
+    def __init__(self, reader: Reader, root: YamlMap, instances: Collection[str]):
         self._reader = reader
-        self._number = number
         self._line = root.keys.get("environments", root).line
         declared = reader.mapping(root.get("environments"), _ENVIRONMENTS)
         self._bodies = {
-            key: checked_keys(reader, node, _ENVIRONMENTS / key, ENVIRONMENT_KEYS, number)
+            key: reader.mapping(node, _ENVIRONMENTS / key, ENVIRONMENT_KEYS)
             for key, node in declared.values.items()
         }
         for key, written in declared.keys.items():
-            self._check_name(example_name(key) if number > 1 else key, written.line)
+            self._check_name(example_name(key), written.line)
         self.declared = [
             Environment(example_name(key), key, self._chain(key)) for key in self._bodies
         ]
@@ -60,15 +56,20 @@ class Environments:
             self._check_overrides(environment, instances)
 
     def find(self, name: str) -> Environment:
-        """Return the environment of that name. If there is none, that is reported."""
+        """Return the environment with this name, or whose pattern matches it.
+
+        If there is none, report a problem and return an empty environment.
+        """
         is_plain = "*" not in name
-        matches = [each for each in self.declared if is_plain and each.key == name]
+        matches = [declared for declared in self.declared if is_plain and declared.key == name]
         if not matches and name not in BUILT_IN_ENVIRONMENTS:
-            matches = [each for each in self.declared if fnmatchcase(name, each.key)]
+            matches = [declared for declared in self.declared if fnmatchcase(name, declared.key)]
             if matches:
                 self._check_name(name, self._line)
         if len(matches) > 1:
-            cause = f"{name!r} fits both {matches[0].key!r} and {matches[1].key!r}"
+            cause = (
+                f"the environment {name!r} matches both {matches[0].key!r} and {matches[1].key!r}"
+            )
             self._reader.report(
                 _ENVIRONMENTS.on(self._line), cause, "Make one of the patterns narrower."
             )
@@ -91,48 +92,48 @@ class Environments:
         chain = [key]
         while node := self._bodies[chain[-1]].get("extends"):
             parent = node.text if isinstance(node, Scalar) else ""
-            spot = (_ENVIRONMENTS / chain[-1] / "extends").on(node.line)
+            location = (_ENVIRONMENTS / chain[-1] / "extends").on(node.line)
             if parent in self._bodies and parent not in chain:
                 chain.append(parent)
                 continue
-            # Every environment in a cycle meets it, and only the first of them tells.
+            # Every environment in a cycle finds the cycle. Only the first one reports it.
             is_first = key == min(chain, key=list(self._bodies).index)
             if parent == key and is_first:
                 cause = f"the environments form a cycle: {' → '.join([*chain, key])}"
-                self._reader.reject(Invalid(cause, "Remove one `extends`."), spot)
+                self._reader.reject(Invalid(cause, "Remove one `extends`."), location)
             elif parent not in (*self._bodies, DEFAULT_ENVIRONMENT):
-                fault = Invalid(
+                error = Invalid(
                     f"there is no environment {parent!r}", suggest(parent, self._bodies)
                 )
-                self._reader.reject(fault, spot)
+                self._reader.reject(error, location)
             break
-        return tuple(self._bodies[each] for each in reversed(chain))
+        return tuple(self._bodies[link] for link in reversed(chain))
 
     def _check_overrides(self, environment: Environment, instances: Collection[str]) -> None:
         within = _ENVIRONMENTS / environment.key / "instances"
         labelled = replace(within, label=f"{environment.key}.instances")
         overrides = self._reader.mapping(environment.own.get("instances"), labelled)
-        added = [] if self._number == 1 else added_by(environment, instances)
-        parts = [name for name in overrides.keys if "/" in name and self._number > 1]
-        self._reader.mapping(overrides, labelled, [*instances, *added, *parts])
+        added = added_by(environment, instances)
+        children = [name for name in overrides.keys if "/" in name]
+        self._reader.mapping(overrides, labelled, [*instances, *added, *children])
         for name, override in overrides.values.items():
             keys = INSTANCE_KEYS if name in added else OVERRIDE_KEYS
-            checked_keys(self._reader, override, within / name, keys, self._number)
+            self._reader.mapping(override, within / name, keys)
 
 
 def example_name(key: str) -> str:
-    """Return a name that a pattern stands for, under which it is checked."""
+    """Return a name that matches an environment pattern, so that the pattern can be validated."""
     return key.replace("*", "1")
 
 
 def section(body: YamlMap, key: str) -> YamlMap:
-    """Return a map within a map. One that is missing or wrong is empty."""
+    """Return the map under `key`, or an empty map if the key is missing or is not a map."""
     node = body.get(key)
     return node if isinstance(node, YamlMap) else YamlMap()
 
 
 def added_by(environment: Environment, instances: Collection[str]) -> dict[str, Scalar]:
-    """Return the instances that only the environment has, each with the key that first names it."""
+    """Return the instances that an environment adds to the graph, each with its first key node."""
     added: dict[str, Scalar] = {}
     for layer in environment.layers:
         overrides = section(layer, "instances")
@@ -142,24 +143,24 @@ def added_by(environment: Environment, instances: Collection[str]) -> dict[str, 
     return added
 
 
-# MERGED stackwire.graph.overrides: What an environment says about single instances.
-
-
 class Override(NamedTuple):
     rank: int
-    """One with a higher rank is laid over the others."""
+    """The override's priority. A higher rank is applied later, so it wins."""
     key: Scalar
     body: YamlMap
     is_own: bool
-    """Whether the environment says it itself, and does not inherit it."""
+    """Whether the environment declares the override itself, instead of inheriting it."""
 
 
 class Overrides:
-    """Finds the overrides of an instance. Within a loop or a composite, `*` stands for any name."""
+    """Finds an environment's overrides for an instance.
+
+    In a key like `LOOP/*`, the `*` matches any loop member or composite child.
+    """
 
     def __init__(self, environment: Environment) -> None:
         self._exact: dict[str, list[Override]] = defaultdict(list)
-        self._wide: list[Override] = []
+        self._patterns: list[Override] = []
         self._unused: dict[int, Override] = {}
         written = [
             (key, section(overrides, name), layer is environment.own)
@@ -170,27 +171,29 @@ class Overrides:
         self.reach_children = any("/" in key.text for key, _, _ in written)
         for rank, (key, body, is_own) in enumerate(written):
             override = Override(rank, key, body, is_own)
-            (self._wide if "*" in key.text else self._exact[key.text]).append(override)
+            (self._patterns if "*" in key.text else self._exact[key.text]).append(override)
             if is_own and "/" in key.text:
                 self._unused[rank] = override
 
     def of(self, *names: str) -> list[Override]:
-        """Return the overrides of any of these names, in the order in which they apply."""
-        found = [each for name in names for each in self._exact.get(name, ())]
+        """Return the overrides for any of these instance names, in the order of application."""
+        found = [override for name in names for override in self._exact.get(name, ())]
         found += [
-            each for each in self._wide if any(_matches(name, each.key.text) for name in names)
+            override
+            for override in self._patterns
+            if any(_matches(name, override.key.text) for name in names)
         ]
         for override in found:
             self._unused.pop(override.rank, None)
-        return sorted(found, key=lambda each: each.rank)
+        return sorted(found, key=lambda override: override.rank)
 
     def unused(self) -> Iterator[Scalar]:
-        """Yield the environment's own keys that name a member or a child, and have met none."""
-        return (each.key for each in self._unused.values())
+        """Yield the environment's own `PARENT/CHILD` override keys that matched no instance."""
+        return (override.key for override in self._unused.values())
 
 
 def _specificity(name: str) -> tuple[int, int]:
-    """Within an environment, a part's override beats its whole's, and a name beats a pattern."""
+    """Return a sort key for overrides: a child's beats its parent's, and a name beats a pattern."""
     return name.count("/"), -name.count("*")
 
 

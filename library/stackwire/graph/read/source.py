@@ -1,4 +1,4 @@
-"""What is read once from a graph's file, and shared by all its environments."""
+"""Loads the units that a graph's `modules` and `sources` add, once for all its environments."""
 
 import re
 import shlex
@@ -18,24 +18,27 @@ from stackwire.contract.unit import Composite, Unit, program_of
 from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode
 from stackwire.graph.read.reader import Reader, SourceLocation
 
-# MERGED stackwire.graph.source: What is read once from a graph's file, and shared by all its environments.
+_KEY = re.compile(r"[a-z][a-z0-9-]{0,62}(\.[a-z][a-z0-9-]{0,62})?")
 
 
 @dataclass(frozen=True)
 class GraphSource:
+    """A parsed graph file and its catalogue, which all the file's environments share."""
+
     root: YamlMap
     path: Path
-    format: int
     catalogue: Catalogue
     has_all_units: bool
-    """False if a module or a composite has failed to load, which has been reported."""
+    """False if a module, source or composite failed to load. That failure is already reported."""
     text: Callable[[], str] = str
     _units: dict[str, type[Unit]] = field(default_factory=dict)
 
     def unit(self, node: YamlNode | None) -> type[Unit] | None:
-        """Return the unit that a node names. None if it may be among those that failed to load."""
+        """Return the unit that a `unit:` value names. None if its module may not have loaded."""
         if not isinstance(node, Scalar):
-            raise Invalid("it names no unit", "Add `unit:` with a type from `stackwire units`.")
+            raise Invalid(
+                "the instance names no unit", "Add `unit:` with a type from `stackwire units`."
+            )
         if node.text not in self._units:
             if not self.has_all_units and node.text not in self.catalogue.types():
                 return None
@@ -47,7 +50,7 @@ class GraphSource:
 
 
 def load_modules(reader: Reader, root: YamlMap, folder: Path, catalogue: Catalogue) -> bool:
-    """Add the units of the graph's `modules` to the catalogue. Returns whether all loaded."""
+    """Add the units in the graph's Python `modules` to the catalogue. True if all loaded."""
     given = root.get("modules")
     has_all = True
     for node in given.items if isinstance(given, YamlList) else filter(None, [given]):
@@ -60,20 +63,8 @@ def load_modules(reader: Reader, root: YamlMap, folder: Path, catalogue: Catalog
     return has_all
 
 
-def _declares_its_program(unit: type[Unit]) -> bool:
-    """Whether its program is in its own module. To import another would bring Pulumi along."""
-    module = unit.program_location.partition(":")[0]
-    return module == plain_name(unit.__module__) and not issubclass(unit, Composite)
-
-
-# MERGED stackwire.graph.unit_sources: A graph's `sources`: the providers, CRDs and charts that `stackwire add` has made units of.
-
-
-_KEY = re.compile(r"[a-z][a-z0-9-]{0,62}(\.[a-z][a-z0-9-]{0,62})?")
-
-
 class UnitSource(Model):
-    """What some units are generated from."""
+    """One entry in a graph's `sources`: a provider, CRDs or a chart to generate units from."""
 
     provider: str | None = None
     plugin: str | None = None
@@ -87,12 +78,12 @@ class UnitSource(Model):
     version: str | None = None
 
     @model_validator(mode="after")
-    def _is_one_thing(self) -> Self:
+    def _has_one_origin(self) -> Self:
         if [self.provider, self.plugin, self.crds, self.chart].count(None) != 3:
             remedy = (
                 "Give one of `provider`, `plugin`, `crds` and `chart`, as `stackwire add` does."
             )
-            raise Invalid("this does not say what its units are made from", remedy)
+            raise Invalid("the source must name exactly one thing to generate units from", remedy)
         return self
 
     @property
@@ -100,7 +91,7 @@ class UnitSource(Model):
         return self.model_dump(exclude_defaults=True)
 
     def command(self, key: str) -> str:
-        """Return the command that generates these units under that key."""
+        """Return the `stackwire add` command that generates this source's units under `key`."""
         words = ["provider", *filter(None, [self.provider])]
         if self.chart:
             words = ["chart", self.chart]
@@ -120,26 +111,35 @@ class UnitSource(Model):
 
 
 def check_key(key: str) -> str:
-    """Return a key of `sources`, which is also its file's name and begins its units' types."""
+    """Validate and return a key of `sources`, which names a schema file and prefixes unit types."""
     if not _KEY.fullmatch(key):
         remedy = "Use lower-case letters, digits and '-', and begin with a letter."
-        raise Invalid(f"{key!r} cannot begin a unit's type", remedy)
+        raise Invalid(f"{key!r} is not a valid prefix for unit types", remedy)
     return key
 
 
 def load_sources(reader: Reader, root: YamlMap, folder: Path, catalogue: Catalogue) -> bool:
-    """Add the generated units to the catalogue. Returns whether all loaded."""
+    """Add the generated units of the graph's `sources` to the catalogue. True if all loaded."""
     before = len(reader.problems)
     sources = reader.mapping(root.get("sources"), SourceLocation() / "sources")
     for key, node in sources.values.items():
-        spot = (SourceLocation() / "sources" / key).on(sources.keys[key].line)
-        if source := reader.model(UnitSource, node, spot):
+        location = (SourceLocation() / "sources" / key).on(sources.keys[key].line)
+        if source := reader.model(UnitSource, node, location):
             try:
                 file = read_schema_file(schema_path(folder, check_key(key)))
                 if file.source != source.written:
-                    raise Invalid(f"schemas/{key}.jsonl was made from something else")
+                    raise Invalid(f"schemas/{key}.jsonl was generated from a different source")
                 catalogue.add_generated(file.definitions)
-            except Invalid as fault:
-                remedy = fault.remedy or f"Run `{source.command(key)}`, and commit that file."
-                reader.reject(Invalid(fault.cause, remedy), spot)
+            except Invalid as error:
+                remedy = error.remedy or f"Run `{source.command(key)}`, and commit that file."
+                reader.reject(Invalid(error.cause, remedy), location)
     return len(reader.problems) == before
+
+
+def _declares_its_program(unit: type[Unit]) -> bool:
+    """Whether a unit's program is in the module that declares the unit.
+
+    Only such a program is checked on loading, because importing another module would load Pulumi.
+    """
+    module = unit.program_location.partition(":")[0]
+    return module == plain_name(unit.__module__) and not issubclass(unit, Composite)
