@@ -31,7 +31,12 @@ def test_a_selection_brings_what_it_needs(project, bench, options, running):
         ({"a": note(text="x!")}, {"a": note(), "b": note(text="x!")}, {}, None),
         ({"a": note(text="x!")}, {}, {"prune": True}, "this would delete x!: it holds data"),
         ({"a": note(text="x!")}, {}, {"prune": True, "allow_data_loss": ["a"]}, None),
-        ({"a": note(settings=PROTECTED)}, {}, {"prune": True}, "'a' is protected"),
+        (
+            {"a": note(settings=PROTECTED)},
+            {},
+            {"prune": True},
+            "'a' is protected, and cannot be destroyed or recreated",
+        ),
         (
             {"a": note(text="x")},
             {"a": note(settings=PROTECTED)},

@@ -153,7 +153,7 @@ def test_forget_drops_the_state_and_leaves_the_objects(app):
     assert "Forget or destroy those" in app("forget", "cluster", "--yes", status=1).err
     app("forget", "a", "--yes")
     reason = app.run(status=1).steps["a"]["reason"]
-    assert "made by an instance that has been forgotten" in reason
+    assert "made by an instance that was removed with `stackwire forget`" in reason
     assert "--adopt a" in reason
     app.destroy()
     assert app.names() == ["a"]

@@ -26,7 +26,7 @@ def test_a_secret_is_kept_with_a_word_until_it_is_rotated(spare_app):
     first = value()
     generation = app.get("deployment", "web")["metadata"]["generation"]
 
-    assert "with 16 characters and not 24" in write(24).run().steps["keys"]["warnings"][0]
+    assert "16 characters instead of 24" in write(24).run().steps["keys"]["warnings"][0]
     recreated = app.run("--recreate=keys", "--allow-data-loss=keys")
     assert "secrets are kept" in recreated.steps["keys"]["warnings"][-1]
     assert value() == first
