@@ -190,7 +190,7 @@ def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) ->
             name = target.intent.name
             consent = f" --allow-data-loss {name}" if claim.holds_data or claim.is_container else ""
             raise StackwireError(
-                f"{claim.label} is being deleted, and the deletion is blocked by {blockers}",
+                f"{claim.label} is being deleted, and is held by {blockers}",
                 "A deletion cannot be cancelled. Save any data that you need from the object, "
                 f"then recreate it with `--recreate {name}{consent}`.",
             )

@@ -248,7 +248,8 @@ def _add_postponed_parts(observed: ObservedState, record: Record | None, target:
 def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
     claim = load_claim(stored, target)
     if not (claim or stored.resource):
-        cause = f"the claim class {stored.type}, which manages {stored.label}, cannot be loaded"
+        name = stored.type or "without a type name"
+        cause = f"the claim class {name}, which manages {stored.label}, cannot be loaded"
         raise StackwireError(
             cause,
             "Reinstall the package that defines the class, or remove the instance from the "

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_name_of
+from stackwire.contract.provider import is_local_resource
 from stackwire.contract.provider_adapter import has_adapter
 from stackwire.contract.secret import MASK
 from stackwire.values.redaction import Redactor, redactor
@@ -112,7 +112,7 @@ class PulumiEvents:
             claim = latest.get(resource)
             is_unknown = not (claim or has_adapter(resource))
             holds_data = resource in holding_data or (
-                is_unknown and provider_name_of(resource) not in HARMLESS_PROVIDERS
+                is_unknown and not is_local_resource(resource)
             )
             shown = visible_changes(with_provider_spelling(fields, spelling_of(claim)), redact)
             label = claim.label if claim else label_of(step["urn"])

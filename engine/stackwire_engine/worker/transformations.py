@@ -14,7 +14,7 @@ from stackwire import Context, StackwireError
 from stackwire.contract.claim import ResourceClaim, resource_claim
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.errors import sandbox_violation
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_name_of
+from stackwire.contract.provider import is_local_resource, provider_name_of
 from stackwire.contract.provider_adapter import ProviderAdapter, adapters_for
 from stackwire.values.tree import Tree
 from stackwire_engine.state.checkpoint import Checkpoint, Resource, is_default_provider, is_object
@@ -176,9 +176,7 @@ class ProviderScope:
         provider = provider_name_of(args.type_)
         if adapter := self.adapters.get(provider):
             adapter.confine(args, credentials)
-        elif (
-            isinstance(args.resource, pulumi.CustomResource) and provider not in HARMLESS_PROVIDERS
-        ):
+        elif isinstance(args.resource, pulumi.CustomResource) and not is_local_resource(args.type_):
             is_provider = isinstance(args.resource, pulumi.ProviderResource)
             what = f"the provider {provider}" if is_provider else args.type_
             raise sandbox_violation(f"{what} is not in a cluster")

@@ -85,10 +85,8 @@ def test_its_objects_are_planned_protected_and_checked_for_drift(charted):
     refused = app.write(demo=release(word="two", persistence=False) | {"protect": True}).run(
         status=1
     )
-    assert (
-        f"'demo' is protected, and this would delete PersistentVolumeClaim {app.namespace}/data"
-        in refused.err
-    )
+    assert "'demo' is protected" in refused.err
+    assert f"would delete PersistentVolumeClaim {app.namespace}/data" in refused.err
     assert refused.changes("demo") == {
         "Release demo": "update",
         "ConfigMap settings": "update",

@@ -108,7 +108,7 @@ def test_agrees_with_kubectl(listed, documents, context, server):
             "line 4: the line is indented with a non-breaking space",
         ),
         (SAVED.replace(": ", ":\xa0"), "hunter2", "line 1: a non-breaking space follows the colon"),
-        (f"```yaml\n{SAVED}```", "hunter2", "line 1: this is a Markdown fence"),
+        (f"```yaml\n{SAVED}```", "hunter2", "line 1: this line is a Markdown fence"),
         (b64encode(SAVED.encode()).decode(), "hunter2", "is in base64"),
         (json.dumps(document("a", **{"certificate-authority": "gone.pem"})), "a", "gone.pem"),
     ],

@@ -9,7 +9,7 @@ from tests.support.project import placed, web
 
 POD = {"metadata": {"uid": "1"}}
 UNSCHEDULED = PodProblem("cannot be scheduled", "Check the requests.")
-NO_IMAGE = PodProblem("no image", "Check the image.")
+NO_IMAGE = PodProblem("pull failed", "Check the image.")
 CRASHED = PodProblem("crashes", "Fix it.", "main")
 RESTARTED = PodProblem("crashes", "Fix it.", "main", may_recover=True)
 
