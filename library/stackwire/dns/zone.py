@@ -45,7 +45,9 @@ class Zone(Entity, type="dns.zone"):
     name: Domain
     """The zone's name, like `example.com`."""
     driver: str
-    """Names the `ZoneDriver` class that reads and changes the zone."""
+    """The zone's `ZoneDriver`: a name in the `stackwire.drivers` entry point group, or
+    `MODULE:CLASS`. The state stores this value, so it must stay valid.
+    """
     place: dict[str, str] = {}
     """The driver's settings that are not secret, such as a server address."""
     secrets: dict[str, Secret] = {}

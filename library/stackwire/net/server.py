@@ -28,7 +28,9 @@ class Compute(Entity, type="compute.source"):
     id: str
     """Identifies the source, and is known before a deploy. Machines cannot move between sources."""
     driver: str
-    """Names the `ComputeDriver` class that creates and finds the machines."""
+    """The source's `ComputeDriver`: a name in the `stackwire.drivers` entry point group, or
+    `MODULE:CLASS`. The state stores this value, so it must stay valid.
+    """
     place: dict[str, Late[str]] = {}
     """The driver's settings that are not secret, such as a region and a subnet."""
     network_range: Late[str] | None = None

@@ -95,7 +95,8 @@ class S3BucketUnit(
 ):
     """An S3 bucket, with a dedicated user who cannot access other buckets.
 
-    A bucket that holds backups is kept when its instance is destroyed.
+    Deleting a bucket that holds backups needs `--allow-data-loss` with the name of the bucket or of
+    the backup instance. A pattern is not enough.
     """
 
     name_rule = (

@@ -35,7 +35,7 @@ def test_parses_and_formats(text, level, fields):
         ("x:99999", "out of range"),
         ("x:http", "not a number"),
         ("udp://x", "has no port"),
-        ("postgres://me:hunter2@db:5432", "must not hold a user name"),
+        ("postgres://me:hunter2@db:5432", "a user name or a password"),
         ("", "not a valid host name"),
     ],
 )

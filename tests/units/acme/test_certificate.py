@@ -87,14 +87,14 @@ def test_challenges_are_removed_whatever_happens(app, bind, tmp_path, monkeypatc
 
     def kill_a_run():
         run = app.start("run-graph")
-        assert any("does not answer" in line for line in run.stderr)
+        assert any("does not respond" in line for line in run.stderr)
         run.kill()
         eventually(lambda: not app.processes())
         assert len(bind.records()) == 2
 
     with authority(tmp_path / "pebble", bind) as pebble:
         app.write(FORMAT_2, zone=silent, tls=certificate(pebble, patience=1))
-        assert "does not answer" in app.run(status=1).steps["tls/order"]["reason"]
+        assert "does not respond" in app.run(status=1).steps["tls/order"]["reason"]
         assert (bind.records(marks=True), pebble.count("POST /chalZ")) == ([], 0)
 
         app.write(FORMAT_2, zone=silent, tls=certificate(pebble))
@@ -116,7 +116,7 @@ def test_challenges_are_removed_whatever_happens(app, bind, tmp_path, monkeypatc
     ):
         app.write(FORMAT_2, zone=bind.instance(), tls=certificate(misled))
         refused = app.run(status=1, env={"TSIG_KEY": bind.key}).steps["tls/order"]["reason"]
-    assert refused.startswith("the authority does not accept the proof")
+    assert "rejected the DNS challenge" in refused
     assert bind.records(marks=True) == []
 
 
@@ -138,11 +138,11 @@ def test_an_authority_is_not_asked_again_before_it_has_said_so(pause, requests):
     with HTTPServer(("127.0.0.1", 0), Limited) as server:
         Thread(target=server.serve_forever, daemon=True).start()
         args = OrderArgs.model_construct(server=f"http://127.0.0.1:{server.server_port}/")
-        with pytest.raises(StackwireError, match="refuses: too many") as refusal:
+        with pytest.raises(StackwireError, match="rejected the request: too many") as refusal:
             AcmeClient(args, Path(), Secret(key.decode()), print)
         server.shutdown()
     assert len(asked) == requests
-    assert ("Run again in 1:00:00" in str(refusal.value)) == bool(pause)
+    assert ("Wait 1:00:00" in str(refusal.value)) == bool(pause)
 
 
 @pytest.mark.heavy("names")
@@ -166,9 +166,9 @@ def test_an_issuer_gets_a_solver_for_each_zone(spare_app, bind, public_data):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        ({"hosts": [f"a.{ZONE}", f"*.{ZONE}"]}, f"the wildcard covers a.{ZONE}"),
+        ({"hosts": [f"a.{ZONE}", f"*.{ZONE}"]}, f"already covers a.{ZONE}"),
         ({"hosts": ["192.0.2.1"]}, "no scheme, port, path or IP address"),
-        ({"server": "http://acme.example/directory"}, "is not the URL of a directory"),
+        ({"server": "http://acme.example/directory"}, "HTTPS URL of an ACME directory"),
         ({"email": "ops"}, "is not an email address"),
     ],
 )

@@ -40,7 +40,7 @@ def name_of(described):
 
 
 def openings(ec2, machine):
-    """Each as (protocol, port, source)."""
+    """Return a security group's rules, each as (protocol, port, source)."""
     groups = {each["GroupId"]: each for each in ec2.describe_security_groups()["SecurityGroups"]}
     found = set()
     ids = [machine["NetworkInterfaces"][0]["NetworkInterfaceId"]]
@@ -84,7 +84,7 @@ def test_sizes_reach_the_requests_and_destroy_leaves_nothing(site, aws):
 
     overlapping = cloud | {"args": cloud["args"] | {"network_range": "10.244.0.0/20"}}
     refused = site.write({"format": 2}, cloud=overlapping, prod=cluster).preview(status=1)
-    assert "overlaps the machines' own range" in refused.steps["prod"]["reason"]
+    assert "overlaps the machines' network range" in refused.steps["prod"]["reason"]
     site.write({"format": 2}, cloud=cloud, prod=cluster)
 
     planned = [each["object"] for each in site.preview().steps["prod"]["changes"]]
@@ -93,7 +93,7 @@ def test_sizes_reach_the_requests_and_destroy_leaves_nothing(site, aws):
 
     for _ in range(2):  # The second run must find the first one's machines.
         run = site.start("run-graph")
-        assert any("waiting for prod-balancer to answer" in line for line in run.stderr)
+        assert any("waiting for SSH on prod-balancer" in line for line in run.stderr)
         run.kill()
         eventually(lambda: not site.processes())
     assert len(ec2.describe_instances()["Reservations"]) == 4
@@ -132,7 +132,7 @@ def test_sizes_reach_the_requests_and_destroy_leaves_nothing(site, aws):
     assert load_ssh_private_key(host_key.encode(), None)
     assert site.holding(host_key.splitlines()[3]) + site.holding(aws.env["MOTO_KEY"]) == []
 
-    # Also when all has left the file, and the key is another by now.
+    # Also after the instances were removed from the graph file and the key has changed.
     site.write({"format": 2}, note=instance("net.endpoint", address="example.com"))
     site.destroy("--allow-data-loss=*", env={"MOTO_KEY": "rotated"})
     assert everything(ec2) == before
@@ -155,5 +155,5 @@ def test_a_capacity_gets_the_smallest_type_that_has_it(cpus, memory, expected):
 
 
 def test_a_capacity_that_no_type_has_is_refused():
-    with pytest.raises(StackwireError, match="no usual EC2 type has 500 CPUs"):
+    with pytest.raises(StackwireError, match="EC2 instance types has 500 CPUs"):
         Ec2Driver(Compute(id="", driver="")).type_for(Capacity(cpus=500, memory="8Gi"))

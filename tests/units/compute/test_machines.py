@@ -65,7 +65,7 @@ def test_machines_have_their_size_keep_their_names_and_go_only_with_consent(proj
 def test_a_pack_provides_a_compute(site, lab, top):
     rack = lab.as_a_compute(site)
     site.write(top | {"modules": ["racks.py"]}, cloud=rack, db=machines(size="big.iron"))
-    assert "there is no type big.iron" in site.run().steps["db"]["warnings"][0]
+    assert "big.iron is not available" in site.run().steps["db"]["warnings"][0]
     assert site("terminal", "db", "--", "hostname").out == "db-1\n"
     site.write(top | {"modules": ["racks.py"]}, cloud=rack).run("--prune", "--allow-data-loss=db")
     assert lab.machines(top["name"]) == {}
@@ -75,26 +75,26 @@ def test_a_pack_provides_a_compute(site, lab, top):
     ("changed", "cause"),
     [
         (machines(size="standard-3"), "Write one of standard-2, standard-4"),
-        (machines(size="Standard_2"), "is not a size"),
-        (machines(size="two cores"), "is not a size"),
+        (machines(size="Standard_2"), "is not a machine size"),
+        (machines(size="two cores"), "is not a machine size"),
         (machines(size={"cpus": 2}), "memory"),
         (machines(size={"cpus": 2, "memory": "8m"}), "Did you mean 8Mi?"),
-        (machines(size={"cpus": 2, "memory": "8Mi"}), "no machine runs in 8Mi"),
+        (machines(size={"cpus": 2, "memory": "8Mi"}), "8Mi is too little memory"),
         (machines(storage_size=40), "Add a unit"),
         (machines(storage_size="1Gi"), "Use 10Gi to 16Ti"),
         (machines(count=1000), "100"),
         (cluster(control_plane_nodes=2), "1 or 3"),
-        (cluster(node_size={"cpus": 1, "memory": "4Gi"}), "does not run on 1 CPU, 4Gi"),
-        (cluster(pools={"control": {}}), "the cluster's own machines are named 'control'"),
-        (cluster(pools={"Big Pool": {}}), "is not valid as the name of a pool"),
-        (cluster(pod_range="10.244.0.0/23"), "it has room for 2 nodes"),
+        (cluster(node_size={"cpus": 1, "memory": "4Gi"}), "1 CPU, 4Gi is too small"),
+        (cluster(pools={"control": {}}), "'control' is reserved"),
+        (cluster(pools={"Big Pool": {}}), "is not a valid pool name"),
+        (cluster(pod_range="10.244.0.0/23"), "has room for 2 nodes"),
         (cloud(region="Ireland"), "is not a region"),
-        (cloud(admin_ranges=["::/0"]), "no IPv6 address"),
-        (cloud(zone="us-east-1a"), "is not in eu-west-1"),
-        (cloud(secret_key=None), "go together"),
+        (cloud(admin_ranges=["::/0"]), "only IPv4 addresses"),
+        (cloud(zone="us-east-1a"), "is not in the region eu-west-1"),
+        (cloud(secret_key=None), "must be set together"),
         (cloud(public_addresses=False), "has a NAT gateway"),
-        (cloud(subnet="subnet-0123abcd", zone="eu-west-1a"), "this is for a new network"),
-        (cloud(mirror="ftp://files.example:21"), "is not the URL of a folder"),
+        (cloud(subnet="subnet-0123abcd", zone="eu-west-1a"), "`zone` only applies to a new VPC"),
+        (cloud(mirror="ftp://files.example:21"), "is not a valid mirror URL"),
     ],
 )
 def test_check_refuses(project, changed, cause):

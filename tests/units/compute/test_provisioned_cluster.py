@@ -114,7 +114,7 @@ def test_a_preview_shows_every_machine_and_makes_none(example):
 
 
 def test_killed_runs_are_taken_up_and_the_page_is_served(example):
-    example.kill_a_run_at("making machine cluster-control")
+    example.kill_a_run_at("creating machine cluster-control")
     example.kill_a_run_at("starting the control plane")
     example.run()
     assert example.page(example.first("web")) == "hello"
@@ -171,7 +171,7 @@ def test_a_node_with_a_volume_on_its_disk_is_not_deleted(example):
     example.pool["count"] = 1
     for command in (example.run, lambda **options: example("preview", "--json", **options)):
         reason = command(status=1).steps["cluster"]["reason"]
-        assert f"PersistentVolume precious lies on {last}" in reason
+        assert f"PersistentVolume precious is on {last}" in reason
     example.kubectl("delete", "pv", "precious")
 
 
@@ -276,7 +276,7 @@ def test_a_cluster_is_not_emptied_without_consent(example):
     assert "holds data" in example.run("--recreate=cluster", status=1).err
     example.first("control").remove()
     refused = example.run("--refresh", status=1)
-    assert "the control plane's machines are gone" in refused.steps["cluster"]["reason"]
+    assert "control plane machines are gone" in refused.steps["cluster"]["reason"]
 
 
 def test_destroy_leaves_no_machine_once_what_ran_on_the_lost_cluster_is_forgotten(example):

@@ -32,7 +32,7 @@ def test_records_follow_their_endpoints_and_go_with_their_instances(project, bin
             spf=record(name="@", type="TXT", values=['v=spf1 "quoted"; -all', "é"]),
         )
 
-    # A wildcard answers for the name, and is no record of it.
+    # A wildcard that matches the name does not count as the name's own record.
     bind.put("*", "A", "192.0.2.99")
     texts = ['@ TXT "\\195\\169"', '@ TXT "v=spf1 \\"quoted\\"; -all"']
     bind.put("@", "TXT", '"someone-elses"')
@@ -98,19 +98,19 @@ def test_what_goes_wrong_is_named(project, bind):
     bind.put("alias", "CNAME", "example.com.")
     silent = f"127.0.0.1:{free_port()}"
     for zone, instance_, env, cause in (
-        (bind.instance(), www, {"TSIG_KEY": "d3Jvbmc="}, "does not take the key test"),
+        (bind.instance(), www, {"TSIG_KEY": "d3Jvbmc="}, "rejected the TSIG key test"),
         (bind.instance(), www, {"TSIG_KEY": 'secret "abc";'}, "the TSIG key is not base64"),
-        (bind.instance("other.test"), www, {}, "has no authority over other.test"),
-        (bind.instance(f"a.{ZONE}"), www, {}, "is not a zone of its own"),
+        (bind.instance("other.test"), www, {}, "is not authoritative for other.test"),
+        (bind.instance(f"a.{ZONE}"), www, {}, "has no zone named a."),
         (bind.instance(server=silent), www, {}, "cannot be reached"),
-        (bind.instance(), record(name="@", type="CNAME", values=["a.com"]), {}, "zone's own name"),
+        (bind.instance(), record(name="@", type="CNAME", values=["a.com"]), {}, "zone apex"),
         (bind.instance(), record(name="alias", type="TXT", values=["a"]), {}, "A CNAME cannot"),
-        (bind.instance(), record(name="a.b", type="TXT", values=["a"]), {}, "does not lie in"),
+        (bind.instance(), record(name="a.b", type="TXT", values=["a"]), {}, "is not in the zone"),
         (
             bind.instance(name_servers=[silent]),
             www,
             {},
-            f"after 1s, www.{ZONE} does not resolve to A 192.0.2.1: {silent} does not answer",
+            f"after 1s, www.{ZONE} does not resolve to A 192.0.2.1: {silent} does not respond",
         ),
     ):
         steps = project.write(FORMAT_2, zone=zone, www=instance_).run(status=1, env=env).steps
@@ -195,7 +195,7 @@ def test_a_name_goes_to_the_longest_zone_that_ends_at_a_dot():
     assert zone_for("shop.eu.example.com", zones).name == "eu.example.com"
     assert zone_for("menu.example.com", zones).name == "example.com"
     assert zone_for("neu.example.com", zones).name == "example.com"
-    with pytest.raises(StackwireError, match="lies in none of the wired zones"):
+    with pytest.raises(StackwireError, match="not in any of the wired DNS zones"):
         zone_for("myexample.com", zones)
 
 
@@ -227,17 +227,17 @@ def test_a_value_is_spelt_as_a_server_gives_it_back(kind, value, expected):
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [
-        (record(), "either `values` or `endpoints`"),
-        (record(values=["a"]), "`type` and `values` go together"),
-        (record(type="A", values=["example.com"]), "Write one like 192.0.2.1"),
-        (record(type="A", values=["192.0.2.1\nevil A 192.0.2.2"]), "is not the value"),
+        (record(), "either `values` or wired `endpoints`"),
+        (record(values=["a"]), "`type` and `values` must be set together"),
+        (record(type="A", values=["example.com"]), "like 192.0.2.1"),
+        (record(type="A", values=["192.0.2.1\nevil A 192.0.2.2"]), "is not a valid value"),
         (record(type="MX", values=["mail.example.com"]), "10 mail.example.com"),
-        (record(type="TXT", values=['"v=spf1"']), "its quotes would be a part"),
-        (record(type="CNAME", values=["a.com", "b.com"]), "one CNAME at most"),
+        (record(type="TXT", values=['"v=spf1"']), "Remove the quotes"),
+        (record(type="CNAME", values=["a.com", "b.com"]), "only one CNAME"),
         (record(name="https://a.com", type="TXT", values=["a"]), "is not a domain name"),
         (record(name="bücher.example", type="TXT", values=["a"]), "xn--"),
-        (web(inputs={"zones": ["zone"]}), "it has wires for a route, and no route"),
-        (web(inputs={"zones": ["zone"]}, route={}), "no host to get records"),
+        (web(inputs={"zones": ["zone"]}), "has no `route` arg"),
+        (web(inputs={"zones": ["zone"]}, route={}), "the route has no hosts"),
     ],
 )
 def test_check_refuses(project, changed, cause):

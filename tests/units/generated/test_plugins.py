@@ -1,4 +1,4 @@
-"""What a provider's resources get, shown on a native provider."""
+"""The lifecycle of generated resource units, tested with a native Pulumi provider."""
 
 import json
 import signal
@@ -87,7 +87,7 @@ def test_a_kill_during_a_create_is_named_until_it_is_settled(project, shelf):
     killed_while_creating(project, shelf, lambda process: process.kill())
     for result in (project.run(status=1), project.destroy(status=1)):
         reason = result.steps["todo"]["reason"]
-        assert "stopped while creating Note todo" in reason
+        assert "interrupted while creating Note todo" in reason
         assert "`--adopt todo=ID`" in reason
     project.run("--adopt", "todo=another", status=1)
     assert "may exist" in project("drift", "--json", status=1).steps["todo"]["reason"]
@@ -143,7 +143,7 @@ def test_a_provider_that_points_elsewhere_leaves_nothing_behind_unasked(project,
     other.mkdir()
     (other / "token").write_text("first-token")
     reason = shelf.graph(place=other, todo=note()).run(status=1).steps["todo"]["reason"]
-    assert "it finds no Note todo" in reason
+    assert "finds no Note todo" in reason
     project.run("--accept-rebuilt")
     assert (other / "todo.json").exists()
 
@@ -164,13 +164,13 @@ def test_what_went_with_a_replaced_resource_is_made_anew(project, shelf):
 def test_adoption_by_id_refuses_what_it_would_harm(project, shelf):
     (shelf.folder / "old,1.json").write_text(json.dumps({"title": "old,1", "text": "before"}))
     misnamed = shelf.graph(a=note("new")).run("--adopt", "a=old,1", status=1)
-    assert "only a replacement" in misnamed.steps["a"]["reason"]
+    assert "would have to be replaced" in misnamed.steps["a"]["reason"]
     shelf.graph(a=note("old,1", text="after")).run("--adopt", "a=old,1")
     assert shelf.notes()["old,1"]["text"] == "after"
-    assert "holds 'old,1' already" in project.run("--adopt", "a=x", status=1).steps["a"]["reason"]
+    assert "already manages 'old,1'" in project.run("--adopt", "a=x", status=1).steps["a"]["reason"]
     twice = shelf.graph(a=note("old,1", text="after"), b=note("old,1"))
     reason = twice.run("--adopt", "b=old,1", status=1).steps["b"]["reason"]
-    assert "is this graph's Note a already" in reason
+    assert "already manages it as Note a" in reason
 
 
 @pytest.mark.heavy("providers")
@@ -189,7 +189,7 @@ def test_the_sandbox_lets_a_resource_go_only_where_it_points_the_provider(projec
         return shelf.graph({"environments": {"sandbox": {"instances": instances}}}, todo=note())
 
     refused = sandbox(todo={"args": {"text": "other"}}).run("--sandbox", status=1)
-    assert "the sandbox touches nothing real" in refused.steps["todo"]["reason"]
+    assert "must not touch real infrastructure" in refused.steps["todo"]["reason"]
     assert shelf.notes() == {}
     sandbox(notes={"args": {"folder": f"{shelf.folder}/."}}).run("--sandbox")
     assert list(shelf.notes()) == ["todo"]

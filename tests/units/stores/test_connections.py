@@ -115,7 +115,7 @@ def test_a_server_elsewhere_is_opened_as_narrowly_as_is_known(space, args, range
 
 
 def test_a_host_with_no_ranges_is_not_opened(space):
-    with pytest.raises(StackwireError, match="Give its server the `ranges`"):
+    with pytest.raises(StackwireError, match="Set `ranges`"):
         wired(space, elsewhere())
 
 
@@ -144,14 +144,14 @@ def reading(**source):
         (on("orders", "postgres.database"), "postgres.server"),
         (client("x", "cluster"), "k8s.connection"),
         (backup("mysql.backup", "orders"), "mysql.database"),
-        (backup("postgres.backup", "orders", schedule="61 * * * *"), "is no minute"),
+        (backup("postgres.backup", "orders", schedule="61 * * * *"), "not a valid minute"),
         (reading(connection="order"), "Did you mean 'orders'?"),
         (reading(connection="orders", value="{user}:{pasword}"), "Did you mean 'password'?"),
-        (on("db", "postgres.database", name="template1"), "would not take the name"),
+        (on("db", "postgres.database", name="template1"), "is not a valid name"),
         (on("db", "postgres.database", name="é" * 32), "at most 63 bytes"),
         (on("s3", "s3.bucket", name="Photos"), "lower-case"),
-        (served("postgres", version="latest"), "Write a tag"),
-        (served("valkey", settings={"port": 1}), "sets this itself"),
+        (served("postgres", version="latest"), "Use an image tag"),
+        (served("valkey", settings={"port": 1}), "`port` is managed by valkey.server"),
         (served("valkey", settings={"save": "1\nport 2"}), "on one line"),
         (instance("valkey.existing-server", password={"env": "X"}), "either a `host`"),
     ],

@@ -90,7 +90,7 @@ def test_another_graphs_protected_database_holds_its_server(app, project):
     eventually(lambda: not app.get("pod", "db-0"))
     refusals.append(app.destroy(*everything, status=1))
     for refusal in refusals:
-        assert "Database orders would go with" in refusal.err
+        assert "Database orders would be deleted with" in refusal.err
         assert "graph 'team' (default) protects it" in refusal.err
     app.run("--refresh")
     assert are_intact(app, "orders")
@@ -139,7 +139,7 @@ def test_a_backup_comes_before_a_loss_and_outlives_it(app):
     assert refusal.suggested_flags == ["--allow-data-loss", "nightly"]
     app.write(FORMAT_2, **storage()).run("--prune", "--allow-data-loss=db")
     refusal = app.destroy("--allow-data-loss=storage", status=1)
-    assert "Backups backups/stackwire-backups/nightly@test.default would go" in refusal.err
+    assert "Backups backups/stackwire-backups/nightly@test.default would be deleted" in refusal.err
     app.destroy("--allow-data-loss=storage", *refusal.suggested_flags)
     assert app.names("pvc") == []
 
@@ -190,7 +190,7 @@ def test_a_volume_that_was_made_by_hand_holds_its_namespace(spare_app):
     assert refusal.losses == {"PersistentVolumeClaim stray": "--allow-data-loss space"}
     assert "no state of the environment 'pr-2'" in app.destroy("--env=pr-2").err
     (app.folder / ".stackwire").rename(app.folder / "elsewhere")
-    assert f"bear its mark: Namespace {inner}" in app.destroy("--env=pr-1", status=1).err
+    assert f"ownership marker: Namespace {inner}" in app.destroy("--env=pr-1", status=1).err
     shutil.rmtree(app.folder / ".stackwire")
     (app.folder / "elsewhere").rename(app.folder / ".stackwire")
 
@@ -341,7 +341,7 @@ def test_a_namespace_stays_for_what_is_protected_on_another_graphs_server(app, t
         graph = {"cluster": app.cluster_instance(), "db": server, "orders": orders, "api": api}
         team.write(FORMAT_2 | {"name": "team"}, **graph).run()
         refusal = app.destroy("--allow-data-loss=*", status=1).err
-        assert "orders would go with PersistentVolumeClaim" in refusal
+        assert "orders would be deleted with PersistentVolumeClaim" in refusal
         assert "graph 'team' (default) protects it" in refusal
 
         before = team.connection("db"), team.connection("orders")

@@ -207,7 +207,10 @@ def test_the_sandbox_refuses_a_server_outside_it(project, cluster, monkeypatch):
     login = {"host": "127.0.0.1", "port": 1, "password": {"env": "ADMIN"}}
     server = instance("postgres.existing-server", **login)
     project.write(FORMAT_2, db=server, orders=on("db", "postgres.database"))
-    assert "touches nothing real" in project.run("--sandbox", status=1).steps["db"]["reason"]
+    assert (
+        "must not touch real infrastructure"
+        in project.run("--sandbox", status=1).steps["db"]["reason"]
+    )
 
 
 @pytest.mark.cluster

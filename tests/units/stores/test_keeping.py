@@ -1,4 +1,4 @@
-"""What `keep` holds on to."""
+"""Which objects `keep: true` protects from deletion."""
 
 import pytest
 
@@ -47,7 +47,7 @@ def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app,
 
     refusals.append(app.write(FORMAT_2).run("--prune", status=1))
     for refusal in refusals:
-        assert "Database orders would go with PersistentVolume" in refusal.json["error"]
+        assert "Database orders would be deleted with PersistentVolume" in refusal.json["error"]
     assert app.names("statefulsets,pvc") == ["db", "db"]
 
     app.write(FORMAT_2).run("--prune", "--allow-data-loss=db", status=1)
@@ -75,8 +75,10 @@ def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_i
     write(name="second", keep=True).run("--accept-rebuilt")
     app("forget", "orders", "--yes")
     for refusal in (app.destroy(status=1), app.write(FORMAT_2).run("--prune", status=1)):
-        assert "Database first would go with PersistentVolumeClaim" in refusal.json["error"]
-        assert "Database second would go with PersistentVolumeClaim" in refusal.json["error"]
+        assert "Database first would be deleted with PersistentVolumeClaim" in refusal.json["error"]
+        assert (
+            "Database second would be deleted with PersistentVolumeClaim" in refusal.json["error"]
+        )
 
     write(name="first").run()
     assert "Database first" not in app.destroy("--allow-data-loss=*", status=1).err
@@ -98,7 +100,9 @@ def test_what_is_kept_holds_its_volume_back_until_consent_is_given(app, unit):
 
     app("forget", "orders", "--yes")
     app.write(FORMAT_2, db=served(kind)).run("--force")
-    assert "orders would go with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
+    assert (
+        "orders would be deleted with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
+    )
     app.destroy("--allow-data-loss=db,orders")
     assert app.names("statefulsets,pvc") == []
 
@@ -162,7 +166,7 @@ def test_a_server_is_guarded_for_the_kept_database_of_another_graph(app, project
     project.write(reader, theirs=on("team.db", "postgres.database", keep=True)).run()
 
     refusal = app.destroy(status=1).json["error"]
-    assert "Database theirs would go with PersistentVolumeClaim" in refusal
+    assert "Database theirs would be deleted with PersistentVolumeClaim" in refusal
     assert "--allow-data-loss Database/theirs" in refusal
 
     project.write(reader, theirs=on("team.db", "postgres.database")).run()

@@ -50,4 +50,4 @@ def test_databases_stay_apart_through_rotations_and_a_restore(app, monkeypatch):
     app.run()
     app("restore", "orders", "--yes")
     assert sql(app, app.connection("orders"), "table t").out == "7\n"
-    assert "cannot follow" in write(version="8.0").run(status=1).steps["db"]["reason"]
+    assert "version 8.0 cannot use" in write(version="8.0").run(status=1).steps["db"]["reason"]
