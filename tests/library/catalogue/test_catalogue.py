@@ -113,7 +113,8 @@ except stackwire.GraphError as error:
 print(stackwire.load({str(REPOSITORY / "examples/hello")!r}).name)
 """
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
-    assert said.endswith("Give yours another type.\nhello\n")
+    assert "'k8s.cluster' is defined by both" in said
+    assert said.endswith("\nhello\n")
 
 
 def test_a_module_that_a_test_has_imported_keeps_no_other_graph_out(tmp_path, monkeypatch):

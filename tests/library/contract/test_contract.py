@@ -134,5 +134,5 @@ def test_the_builder_checks_wires_and_holds_no_secret():
     )
     with pytest.raises(GraphError, match="but 'cluster' gives"):
         builder.build()
-    with pytest.raises(Invalid, match="never holds them"):
+    with pytest.raises(Invalid, match="only references to secrets"):
         builder.add("web", WorkloadUnit, WorkloadUnit.Args(image="x", env={"A": Secret("hunter2")}))

@@ -115,7 +115,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         (workload("replicas: -1"), 8, "web.args.replicas"),
         (workload("replica: 2"), 8, "Did you mean 'replicas'?"),
         (workload("replicas: 1, replicas: 2"), 8, "replicas"),
-        (workload("probes: {readiness: /}"), 8, "there is no port to probe"),
+        (workload("probes: {readiness: /}"), 8, "probe has no port"),
         (HELLO.replace("k8s.service", "k8s.servise"), 18, "Did you mean 'k8s.service'?"),
         (HELLO.replace("{workload: web}", "{workload: webb}"), 19, "Did you mean 'web'?"),
         (

@@ -150,8 +150,8 @@ def test_a_folder_gives_a_config_map_its_files(project):
 @pytest.mark.parametrize(
     ("file", "content", "words"),
     [
-        ("conf/inner/a", "", "a folder within a folder"),
-        ("conf/a b", "", "cannot be a key"),
+        ("conf/inner/a", "", "nested folder"),
+        ("conf/a b", "", "not a valid ConfigMap key"),
         ("conf/taken", "", "'taken' has two values"),
         ("conf/.hidden", "", "has no files"),
         pytest.param("conf/a", "x" * 2**21, "1 MiB", id="large"),
@@ -195,10 +195,10 @@ SPLIT = {"paths": {"/": {"to": {"service": 1, "other": 1}}}}
             ),
             "cannot split",
         ),
-        (routed({"gateway": "edge"}, tls="terminate"), "no certificate of its own"),
-        (routed({"gateway": "edge"}, ingress_class="a"), "is for an Ingress"),
-        (routed({"zones": ["zone"]}, hosts=["example.org"]), "none of the wired zones"),
-        (record("CNAME", "a.example.net", "@"), "zone's own name"),
+        (routed({"gateway": "edge"}, tls="terminate"), "has no certificate"),
+        (routed({"gateway": "edge"}, ingress_class="a"), "only to an Ingress"),
+        (routed({"zones": ["zone"]}, hosts=["example.org"]), "example.org is not in any"),
+        (record("CNAME", "a.example.net", "@"), "zone apex"),
         (
             instance(
                 "k8s.tcp-route", {"service": "backend", "controller": "edge"}, entry_point="a"

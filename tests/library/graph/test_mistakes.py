@@ -32,7 +32,7 @@ def environment(body):
     [
         (note("${{ vars.tga }}"), 10, "no var 'tga' Did you mean 'tag'?"),
         (note("${{ vars.tenants.a.sise }}"), 10, "Did you mean 'size'?"),
-        (note("x${{ vars.tenants }}"), 10, "is a map, and cannot stand in a text"),
+        (note("x${{ vars.tenants }}"), 10, "vars.tenants is a map"),
         (note("${{ each.key }}"), 10, "only in a loop"),
         (note("${{ upper(vars.tag) }}"), 10, "cannot start with 'upper'"),
         (note("${{ vars.tag + 1 }}"), 10, "no functions or operators"),
@@ -45,7 +45,7 @@ def environment(body):
         (note("x${{ from.p.password.value }}"), 10, "holds a secret"),
         (note("${{ from.cluster.cluster.kubeconfig }}"), 10, "holds a credential"),
         (note("${{ from.a.note.text }}"), 8, "cycle: a → a"),
-        (workload("image: x, replicas: '${{ from.web.service.name }}'"), 10, "this takes integer"),
+        (workload("image: x, replicas: '${{ from.web.service.name }}'"), 10, "takes integer"),
         (workload("image: x, replicas: '${{ vars.tag }}'"), 10, "a.args.replicas"),
         (workload("image: x, patch: {a: '${{ from.p.password.value }}'}"), 10, "holds a secret"),
         (workload("image: '${{ from.web.service.name }}', replicas: -1"), 10, "a.args.replicas"),

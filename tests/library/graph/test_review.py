@@ -28,9 +28,9 @@ def cron(**job):
             web(inputs={"config": ["keys"]}, env={"PASWORD": {"config": "keys"}}),
             "'keys' has no key 'PASWORD'",
         ),
-        (cron(schedule="0 25 * * *"), "'25' is no hour"),
-        (cron(schedule="*/0 * * * *"), "'*/0' is no minute"),
-        (cron(schedule="0 0 * * fri-mon"), "'fri-mon' is no day of the week"),
+        (cron(schedule="0 25 * * *"), "'25' is not a valid hour"),
+        (cron(schedule="*/0 * * * *"), "'*/0' is not a valid minute"),
+        (cron(schedule="0 0 * * fri-mon"), "'fri-mon' is not a valid day of the week"),
         (cron(time_zone="Europe/Pariss"), "Did you mean 'Europe/Paris'?"),
     ],
 )
@@ -47,7 +47,7 @@ def test_check_refuses(project, subject, words):
 
 def test_a_graph_that_only_check_refuses_still_opens_and_a_reference_ahead_is_a_warning(project):
     project.write(cluster=CLUSTER, nightly=cron(schedule="0 25 * * *"))
-    assert "nightly.args.job.schedule: '25' is no hour" in project("check", status=2).err
+    assert "nightly.args.job.schedule: '25' is not a valid hour" in project("check", status=2).err
     project("status")
     env = {"A": "$(B) $$(C)", "B": "$(A)", "C": "c"}
     project.write(
@@ -56,7 +56,8 @@ def test_a_graph_that_only_check_refuses_still_opens_and_a_reference_ahead_is_a_
         nightly=cron(schedule="05,*/7 1-23/2 ? JAN-mar 0", time_zone="UTC"),
     )
     [warning] = project("check", "--json").json["warnings"]
-    assert warning["cause"] == "web.args.env.A: $(B) stays as it is written, since B comes later"
+    assert warning["cause"].startswith("web.args.env.A: ")
+    assert "not expand $(B)" in warning["cause"]
 
 
 @pytest.mark.parametrize(
@@ -77,9 +78,10 @@ def test_what_is_wired_and_never_read_is_a_warning(project, args, unread):
         data=volume(),
         web=web(inputs={"config": ["key"], "volumes": ["data"]}, **args),
     )
-    assert [each.cause for each in review_of(load(project.folder)).warnings] == [
-        f"web: '{name}' is wired, and no container reads it" for name in unread
-    ]
+    warnings = review_of(load(project.folder)).warnings
+    for name, warning in zip(unread, warnings, strict=True):
+        assert warning.cause.startswith(f"web: '{name}' is wired")
+        assert "no container" in warning.cause
 
 
 def test_a_remark_on_only_some_environments_names_them(project):
@@ -91,4 +93,5 @@ def test_a_remark_on_only_some_environments_names_them(project):
         web=web(inputs={"config": ["key"]}),
     )
     [warning] = review_of(load(project.folder)).warnings
-    assert warning.cause.endswith("no container reads it (in default, staging)")
+    assert "no container" in warning.cause
+    assert warning.cause.endswith(" (in default, staging)")

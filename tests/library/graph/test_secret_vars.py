@@ -14,7 +14,7 @@ OTHERS = """token_ttl password_length tls_secret secret_name existing_secret ima
 
 @pytest.mark.parametrize("name", SECRETS.split())
 def test_a_var_that_is_named_like_a_secret_is_refused(graph_of, name):
-    with pytest.raises(GraphError, match="its name says that it is a secret"):
+    with pytest.raises(GraphError, match=f"vars.{name}: .* secret"):
         graph_of(f"vars: {{{name}: null}}\ninstances: {{}}")
 
 

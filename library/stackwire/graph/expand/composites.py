@@ -188,8 +188,9 @@ class _Loader:
                 )
         except TextError as error:
             errors.append(error)
-        for error in errors:
-            self._reader.report(SourceLocation(line=offset + error.line), error.cause, error.remedy)
+        for mistake in errors:
+            location = SourceLocation(line=offset + mistake.line)
+            self._reader.report(location, mistake.cause, mistake.remedy)
         if errors:
             return None
         for node in walk(documents[0]):
