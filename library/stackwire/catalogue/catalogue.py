@@ -6,11 +6,9 @@ Installed units are listed in the `stackwire.units` entry points, and are import
 import builtins
 import inspect
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
-from importlib.metadata import EntryPoint, entry_points
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_tb
@@ -30,6 +28,7 @@ from stackwire.catalogue.shapes import (
     Shape,
     describe_shape,
 )
+from stackwire.contract.entry_points import registered
 from stackwire.contract.errors import Invalid, suggest
 from stackwire.contract.model import ENTITIES, Entity
 from stackwire.contract.modules import graph_folder_of, has_module, import_beside_graph
@@ -81,7 +80,7 @@ class Catalogue:
         return other
 
     def types(self) -> list[str]:
-        return sorted({*_entry_points(), *self._own, *self._generated})
+        return sorted({*registered("units"), *self._own, *self._generated})
 
     def unit(self, unit_type: str) -> type[Unit]:
         """Return the unit with this type name. Raises `Invalid` if it is unknown or broken."""
@@ -90,7 +89,7 @@ class Catalogue:
         # Generated units come before installed ones, so a newly built-in unit breaks no graph.
         if unit_type in self._generated:
             return unit_at(self._generated[unit_type])
-        if unit_type not in _entry_points():
+        if unit_type not in registered("units"):
             raise Invalid(f"there is no unit {unit_type!r}", suggest(unit_type, self.types()))
         return _installed_unit(unit_type)
 
@@ -120,7 +119,7 @@ class Catalogue:
 
         Faster than `units`, because it builds only one generated unit per prefix and kind.
         """
-        samples: dict[tuple[str, str], type[Unit]] = {}
+        representatives: dict[tuple[str, str], type[Unit]] = {}
         for unit_type in self.types():
             definition = self._generated.get(unit_type)
             try:
@@ -128,9 +127,9 @@ class Catalogue:
                     unit = self.unit(unit_type)
                     yield Listing(unit_type, summary_of(unit.__doc__ or ""), unit)
                     continue
-                sort = unit_type.partition(".")[0], definition.kind
-                samples[sort] = samples.get(sort) or self.unit(unit_type)
-                yield Listing(unit_type, definition.summary, samples[sort])
+                group = unit_type.partition(".")[0], definition.kind
+                representatives[group] = representatives.get(group) or self.unit(unit_type)
+                yield Listing(unit_type, definition.summary, representatives[group])
             except Invalid as error:
                 on_error(error)
 
@@ -179,7 +178,7 @@ class Catalogue:
     def _refuse_entities_defined_twice(self) -> None:
         # An installed entity is registered only once a unit with the same prefix is imported.
         families = {name.partition(".")[0] for name in ENTITIES.defined_in(self.folders)}
-        for unit_type in _entry_points():
+        for unit_type in registered("units"):
             if unit_type.partition(".")[0] in families:
                 with suppress(Invalid):
                     _installed_unit(unit_type)
@@ -308,16 +307,8 @@ def _imported(file: Path) -> ModuleType:
 
 
 @cache
-def _entry_points() -> dict[str, list[EntryPoint]]:
-    by_type = defaultdict(list)
-    for entry in entry_points(group="stackwire.units"):
-        by_type[entry.name].append(entry)
-    return dict(by_type)
-
-
-@cache
 def _installed_unit(unit_type: str) -> type[Unit]:
-    entries = _entry_points()[unit_type]
+    entries = registered("units")[unit_type]
     packages = " and ".join(entry.dist.name if entry.dist else entry.value for entry in entries)
     if len({entry.value for entry in entries}) > 1:
         raise Invalid(

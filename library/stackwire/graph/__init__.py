@@ -7,5 +7,7 @@
 3. `link` resolves each wire to the output that it starts at.
 4. `check` validates each instance's args, and then reviews the instances together.
 
+`expand` imports `link`, because it fills the symbol table in which `link` looks names up.
+
 `model` defines the result. `builder` creates a graph in Python, and `rewrite` edits a graph's file.
 """

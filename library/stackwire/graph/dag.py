@@ -33,13 +33,6 @@ def relabelled(dag: Dag, labels: Mapping[str, str]) -> Dag:
     return copy
 
 
-def frozen(dag: Dag) -> Dag:
-    """Return an immutable copy of the DAG."""
-    import networkx as nx
-
-    return nx.freeze(dag.copy())  # type: ignore[no-any-return]
-
-
 def in_order(dag: Dag) -> list[str]:
     """Return the nodes in topological order, with ties in the order that the nodes were added."""
     import networkx as nx

@@ -58,7 +58,7 @@ def test_changes_only_the_lines_concerned(path, value, old, new, newline):
 
 
 def test_refuses_to_remove_an_anchor_that_is_in_use():
-    with pytest.raises(Invalid, match="x-base .* anchor"):
+    with pytest.raises(Invalid, match=r"x-base .* anchor"):
         set_in_text(TEXT, ("x-base",), None)
 
 
