@@ -84,7 +84,7 @@ def _records(units: list[type[Unit]]) -> Iterator[str]:
 
 def _entities() -> Iterator[str]:
     yield f"# Entities\n\n{_NOTICE}\n"
-    yield "An entity is the typed value on a wire. An input accepts its own entity type and subtypes."
+    yield "An entity is the typed value on a wire. An input accepts its entity type and subtypes."
     entities = {each: name for each, name in _public_names().items() if issubclass(each, Entity)}
     for entity, class_name in sorted(entities.items(), key=lambda item: item[0].entity_type):
         base: Any = entity.__base__

@@ -25,7 +25,7 @@ from stackwire_importers.draft import graph_text
 from stackwire_importers.manifests.importer import import_manifests
 from stackwire_importers.schemas.crds import crd_units
 from stackwire_importers.sources import Sources
-from tests.designer.importing.test_compose import COMPOSE
+from tests.importers.test_compose import COMPOSE
 from tests.support.project import REPOSITORY, crd
 
 GRAPHS = {
@@ -35,7 +35,7 @@ GRAPHS = {
 }
 MANIFESTS = list(
     filter(
-        None, yaml.safe_load_all((REPOSITORY / "tests/designer/importing/awkward.yaml").read_text())
+        None, yaml.safe_load_all((REPOSITORY / "tests/importers/awkward.yaml").read_text())
     )
 )
 WORDS = [

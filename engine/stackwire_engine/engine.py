@@ -12,6 +12,7 @@ from pathlib import Path
 from threading import RLock
 
 from stackwire import Backup, Graph, Invalid, Outputs, StackwireError
+from stackwire.contract.entry_points import registered
 from stackwire.graph.check.review import refuse_empty_files_and_conflicts
 from stackwire.graph.dag import dag_of
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, graph_metadata_of
@@ -408,9 +409,9 @@ def find_location(graph: Graph, emit: Listener, *, start_sandbox: bool = False) 
     """
     if graph.environment != SANDBOX_ENVIRONMENT:
         return StateLocation(graph)
-    from stackwire_sandbox.environment import in_sandbox  # Slow to import.
-
-    return in_sandbox(graph, emit, start=start_sandbox)
+    [entry] = registered("environments")[SANDBOX_ENVIRONMENT]
+    location: StateLocation = entry.load()(graph, emit, start=start_sandbox)
+    return location
 
 
 def _run(session: Session, options: Options, confirm: Confirm | None, command: str) -> Outcome:

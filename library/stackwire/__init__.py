@@ -27,6 +27,7 @@ from stackwire.contract.health import Health, Lookout, Member
 from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
 from stackwire.contract.provider import Provider, ProviderSettings
+from stackwire.contract.sandbox import SandboxInfo
 from stackwire.contract.secret import Credential, MayBeSensitive, Secret
 from stackwire.contract.unit import (
     OWN_INSTANCE,
@@ -84,6 +85,7 @@ __all__ = [
     "ProviderSettings",
     "Remark",
     "RunFlags",
+    "SandboxInfo",
     "Secret",
     "StackwireError",
     "Terminal",

@@ -8,7 +8,18 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field
 
 import stackwire
-from stackwire import Composite, Duration, Entity, Invalid, Late, Model, Parts, Secret, Unit
+from stackwire import (
+    Composite,
+    Duration,
+    Entity,
+    Invalid,
+    Late,
+    Model,
+    Parts,
+    SandboxInfo,
+    Secret,
+    Unit,
+)
 from stackwire.dns import Zone
 from stackwire.dns.zone import DNS_CATEGORY
 from stackwire.k8s.args.locations import location_fields
@@ -85,6 +96,8 @@ class OrderStep(
     cluster does not cause a new order.
     """
 
+    sandbox_unit = "stackwire.acme:SandboxOrderStep"
+
     class Args(OrderArgs):
         pass
 
@@ -107,6 +120,9 @@ class SandboxOrderStep(
         hosts: list[str]
         authority: str
         """The path of the CA's certificate and key files, without `.crt` or `.key`."""
+
+        def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+            return {"authority": str(sandbox.authority)}
 
     class Inputs(OrderStep.Inputs):
         pass

@@ -1,262 +1,185 @@
-"""The built-in `sandbox` environment: the graph, with every existing cluster, compute, zone and"""
+"""The built-in `sandbox` environment: rewrites a graph so that it deploys only to the sandbox.
 
-from collections.abc import Callable, Iterable
+Declarations say how. An entity's `sandbox_source` replaces every source of that entity, a unit's
+`sandbox_unit` replaces that unit, and `Args.sandbox_overrides` changes an instance's args.
+"""
+
+from collections.abc import Collection, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from ipaddress import ip_network
+from pathlib import Path
 from typing import Any
 
-from stackwire import Args, Graph, Instance, Invalid, Wire
+from stackwire import Args, Entity, Graph, Instance, Invalid, SandboxInfo, Unit, Wire
 from stackwire.catalogue.definitions import unit_at
 from stackwire.contract.unit import Port
 from stackwire.contract.wire import map_wires
 from stackwire.graph.dag import in_order
 from stackwire.graph.model import unresolved_args_of, with_args
-from stackwire.values.tree import to_tree
 from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.session.location import StateLocation
-from stackwire_engine.tools.sources import progress_event
+from stackwire_engine.tools.sources import ProgressCallback, progress_event
 from stackwire_sandbox import control
 from stackwire_sandbox.images import CONTROL_PLANE_IMAGE
-from stackwire_sandbox.layout import MACHINES_FETCHER, NODE_IP, POD_RANGE, Layout
+from stackwire_sandbox.layout import MACHINES_FETCHER, NODE_IP, POD_RANGE
 from stackwire_sandbox.machines.mirror import MIRROR_PATH
 from stackwire_sandbox.notices import forwarding_notices
 
-# MERGED stackwire_engine.sandbox.substitutes: Puts a unit of the sandbox's own in the place of each instance that brings a kind of entity.
-
-
-def bringers_of(entity_type: str, graph: Graph) -> list[str]:
-    """Return the names of the instances that output such an entity, and do not just pass one on."""
-    return [
-        name
-        for name, each in graph.instances.items()
-        if carries(each.unit.output_ports.values(), entity_type)
-        and not carries(each.unit.input_ports.values(), entity_type)
-    ]
-
-
-def carries(ports: Iterable[Port], entity_type: str) -> bool:
-    bases = (base for port in ports for base in port.entity.__mro__)
-    return any(getattr(base, "entity_type", "") == entity_type for base in bases)
-
-
-def substituted(
-    graph: Graph, entity_type: str, location: str, args_for: Callable[[Instance], dict[str, object]]
-) -> Graph:
-    """Return the graph with the unit at `location` for each bringer, and without what only those
-    needed.
-    """
-    if not (replaced := bringers_of(entity_type, graph)):
-        return graph
-    unit = unit_at(location)
-    [output] = unit.output_ports
-
-    def rewired(wire: Wire) -> Wire:
-        if wire.instance not in replaced or not wire.output:
-            return wire
-        if not carries(
-            [graph.instances[wire.instance].unit.output_ports[wire.output]], entity_type
-        ):
-            cause = f"the sandbox stands in for '{wire.instance}', and has no `{wire.output}`"
-            raise Invalid(cause, "Wire something else in the environment `sandbox`.")
-        return Wire(wire.instance, output)
-
-    unused = only_needed_by(replaced, graph)
-    instances = {}
-    for name, instance in graph.instances.items():
-        if name in replaced:
-            args = unit.Args.model_validate(args_for(instance))
-            instances[name] = replace(instance, unit=unit, args=args, inputs={}, _unresolved=None)
-        elif name not in unused:
-            instances[name] = replace(instance, inputs=map_wires(dict(instance.inputs), rewired))
-    return replace(graph, instances=instances)
-
-
-def only_needed_by(names: list[str], graph: Graph) -> set[str]:
-    """Return the instances, such as a login or a network, that nothing but these reads."""
-    unused: set[str] = set()
-    for name in reversed(in_order(graph.dag)):
-        readers = set(graph.dag.successors(name))
-        if readers and readers <= {*names, *unused} and name not in names:
-            unused.add(name)
-    return unused
-
-
-# MERGED stackwire_engine.sandbox.machines.redirection: Points a graph's computes at the sandbox's machines, and refuses any other server.
-
-
-_COMPUTE = "compute.source"
-_SERVER = "ssh.server"
-_STAND_IN = "stackwire.compute.sandbox:SandboxComputeStep"
-_KUBEADM_UNITS = ("k8s.cluster", "k8s.node-pool", "k8s.provisioned-cluster")
-# The kernel and the disk are the host's, so they are neither judged nor changed.
-IGNORED_CHECKS = ["SystemVerification", "NumCPU"]
-KUBEADM_SETTINGS = {
-    "KubeletConfiguration": {
-        "failCgroupV1": False,
-        "oomScoreAdj": 0,
-        "imageGCHighThresholdPercent": 100,
-        "evictionHard": {"memory.available": "100Mi", "nodefs.available": "200Mi"},
-    },
-    "KubeProxyConfiguration": {
-        "oomScoreAdj": 0,
-        "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
-    },
-}
-
-
-def computes_in(graph: Graph) -> list[str]:
-    """Return the names of the instances that say where machines come from."""
-    return bringers_of(_COMPUTE, graph)
-
-
-def with_local_machines(graph: Graph, layout: Layout) -> Graph:
-    settings: dict[str, object] = {
-        "socket": str(layout.machine_server_socket),
-        "mirror": MACHINES_FETCHER + MIRROR_PATH,
-        "proxy_port": layout.ports.get("proxy", 1),
-    }
-    graph = substituted(graph, _COMPUTE, _STAND_IN, lambda _: settings)
-    instances = {
-        name: with_args(each, _for_containers) if each.unit.unit_type in _KUBEADM_UNITS else each
-        for name, each in graph.instances.items()
-    }
-    return replace(graph, instances=instances)
-
-
-def refuse_real_servers(graph: Graph) -> None:
-    unused = only_needed_by(computes_in(graph), graph)
-    for name in bringers_of(_SERVER, graph):
-        is_made_here = carries(graph.instances[name].unit.input_ports.values(), _COMPUTE)
-        if not is_made_here and name not in unused:
-            raise Invalid(
-                f"'{name}' works on real servers, and the sandbox has none to stand in for them",
-                "Use `stackwire preview` without --sandbox, or have `compute.machines` make them.",
-            )
-
-
-def _for_containers(given: Args) -> Args:
-    """Return the args of a unit that runs kubeadm, with what it takes to do that in containers."""
-    args = to_tree(given)
-    args["ignore_preflight_errors"] = [*IGNORED_CHECKS, *args["ignore_preflight_errors"]]
-    for kind, settings in KUBEADM_SETTINGS.items() if "kubeadm" in args else ():
-        args["kubeadm"][kind] = args["kubeadm"].get(kind, {}) | settings
-    return type(given).model_validate(args)
-
-
-# MERGED stackwire_engine.sandbox.names: Points a graph's zones and its orders of certificates at the sandbox.
-
-
-_ZONE = "stackwire.dns.providers:SandboxZoneStep"
-_ORDER = "stackwire.acme:SandboxOrderStep"
-
-
-def with_local_names(graph: Graph, layout: Layout) -> Graph:
-    graph = substituted(graph, "dns.zone", _ZONE, partial(_zone_args, layout))
-    instances = dict(graph.instances)
-    for name, instance in graph.instances.items():
-        if instance.unit.unit_type == "acme.certificate.order":
-            local = with_args(instance, partial(_order_args, layout))
-            instances[name] = replace(local, unit=unit_at(_ORDER))
-    return replace(graph, instances=instances)
-
-
-def _zone_args(layout: Layout, instance: Instance) -> dict[str, object]:
-    name = getattr(instance.args, "name", None)
-    pending = unresolved_args_of(instance)
-    if not isinstance(name, str) or (pending and ("name",) in pending.unknown_paths):
-        cause = f"the sandbox stands in for the zone '{instance.name}', and cannot tell its name"
-        raise Invalid(cause, "Its unit needs an arg `name` whose value is in the file.")
-    return {"name": name, "folder": str(layout.zones)}
-
-
-def _order_args(layout: Layout, given: Any) -> Args:
-    settings = {"hosts": given.hosts, "authority": str(layout.authority)}
-    return unit_at(_ORDER).Args.model_validate(settings)
-
-
-# MERGED stackwire_engine.sandbox.environment: The built-in `sandbox` environment: the graph, with every existing cluster, compute, zone and
-# MERGED authority pointed at the sandbox.
-
 
 def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocation:
-    refuse_real_servers(graph)
-    sandbox = (
-        control.up(lambda step: on_event(progress_event(step))) if start else control.Sandbox.find()
-    )
+    """Return the location of the graph's state in the sandbox. `start` starts the sandbox."""
+
+    def progress(step: Any) -> None:
+        on_event(progress_event(step))
+
+    _refuse_real_infrastructure(graph)
+    sandbox = control.up(progress) if start else control.Sandbox.find()
     if sandbox is None:
         return StateLocation(graph, sandbox_id="down")
     layout = sandbox.layout
     if start and not layout.has_node:
         on_event(Notice(control.NO_NODE))
-
-    def redirected(plain: Graph) -> Graph:
-        refuse_real_servers(plain)
-        if start and computes_in(plain):
-            sandbox.allow_machines(lambda step: on_event(progress_event(step)))
-        plain = with_local_names(with_local_machines(plain, layout), layout)
-        instances = dict(plain.instances)
-        for name, instance in plain.instances.items():
-            if instance.unit.unit_type == "k8s.existing-cluster":
-                instances[name] = with_args(instance, partial(_in_place_of_its_cluster, layout))
-        for name in _hosted_pods(plain):
-            instances[name] = with_args(instances[name], _with_local_image)
-            if start and layout.has_node:
-                sandbox.load_control_plane_image(lambda step: on_event(progress_event(step)))
-        return replace(plain, instances=instances)
-
-    # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
+    # A third party's unit may use the provider's default cluster, which must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
-    return StateLocation(
-        graph,
-        layout.id,
-        layout.state_key,
-        variables,
-        redirected,
-        partial(forwarding_notices, layout),
+    redirect = partial(_redirected, _describe(sandbox, progress if start else None))
+    notices = partial(forwarding_notices, layout)
+    return StateLocation(graph, layout.id, layout.state_key, variables, redirect, notices)
+
+
+def _describe(sandbox: control.Sandbox, progress: ProgressCallback | None) -> SandboxInfo:
+    """Describe the sandbox. Without `progress`, the command only reads, and installs nothing."""
+    layout = sandbox.layout
+
+    @cache
+    def machines_socket() -> Path:
+        if progress:
+            sandbox.allow_machines(progress)
+        return layout.machine_server_socket
+
+    @cache
+    def control_plane_image() -> str:
+        if progress and layout.has_node:
+            sandbox.load_control_plane_image(progress)
+        return CONTROL_PLANE_IMAGE
+
+    return SandboxInfo(
+        kubeconfig=layout.kubeconfig,
+        node_address=NODE_IP if layout.has_node else None,
+        # Traefik runs on the node, and reaches pods from the address of their bridge.
+        ingress_address=str(ip_network(POD_RANGE)[1]),
+        ports=layout.ports,
+        zones_folder=layout.zones,
+        authority=layout.authority,
+        mirror=MACHINES_FETCHER + MIRROR_PATH,
+        machines_socket=machines_socket,
+        control_plane_image=control_plane_image,
     )
 
 
-def _hosted_pods(graph: Graph) -> list[str]:
-    keys = (
-        name
-        for name, each in graph.instances.items()
-        if each.unit.unit_type == "k8s.hosted-cluster.keys"
-    )
-    pods = (
-        f"{name.rpartition('/')[0]}/{pod}" for name in keys for pod in ("etcd", "control-plane")
-    )
-    return [name for name in pods if name in graph.instances]
+def _redirected(sandbox: SandboxInfo, graph: Graph) -> Graph:
+    _refuse_real_infrastructure(graph)
+    sources = _sources_to_replace(graph)
+    unused = _only_used_by(sources, graph)
+
+    def rewired(wire: Wire) -> Wire:
+        if wire.instance not in sources or not wire.output:
+            return wire
+        [port] = sources[wire.instance].output_ports.values()
+        if not _carries(
+            [graph.instances[wire.instance].unit.output_ports[wire.output]], port.entity
+        ):
+            raise Invalid(
+                f"the sandbox replaces '{wire.instance}' with a substitute "
+                f"that has no output `{wire.output}`",
+                "Wire that input to another instance in the environment `sandbox`.",
+            )
+        return Wire(wire.instance, port.name)
+
+    instances = {}
+    for name, instance in graph.instances.items():
+        if name in sources:
+            instances[name] = _substitute_source(sandbox, instance, sources[name])
+        elif name not in unused:
+            rewired_instance = replace(instance, inputs=map_wires(dict(instance.inputs), rewired))
+            instances[name] = _adapted(sandbox, rewired_instance)
+    return replace(graph, instances=instances)
 
 
-def _with_local_image(given: Args) -> Args:
-    args = to_tree(given)
-    for container in (args, *args["containers"].values()):
-        container["image"] = CONTROL_PLANE_IMAGE
-    return type(given).model_validate(args)
+def _adapted(sandbox: SandboxInfo, instance: Instance) -> Instance:
+    unit = unit_at(instance.unit.sandbox_unit) if instance.unit.sandbox_unit else instance.unit
+    return replace(with_args(instance, partial(_sandbox_args, sandbox, unit)), unit=unit)
 
 
-def _in_place_of_its_cluster(layout: Layout, given: Args) -> Args:
-    args = to_tree(given)
-    quirks = {
-        "runs_pods": layout.has_node,
-        "external_service_type": "NodePort",
-        "fallback_api_access": None,
-        # The sandbox's Traefik runs on the node, and reaches pods from their bridge's address.
-        "ingress_ranges": [f"{ip_network(POD_RANGE)[1]}/32"],
+def _substitute_source(sandbox: SandboxInfo, instance: Instance, unit: type[Unit]) -> Instance:
+    """Replace a source, such as a real DNS zone, with an instance of `unit` that has no inputs."""
+    overridden = unit.Args.model_construct().sandbox_overrides(sandbox)
+    unresolved = unresolved_args_of(instance)
+    for name in unit.Args.model_fields.keys() - overridden.keys():
+        is_unknown = unresolved and (name,) in unresolved.unknown_paths
+        if is_unknown or getattr(instance.args, name, None) is None:
+            raise Invalid(
+                f"the sandbox replaces '{instance.name}' with a substitute, "
+                f"which needs the arg `{name}`",
+                f"Give the unit an arg `{name}`, and write the value in the graph file.",
+            )
+    args = _sandbox_args(sandbox, unit, instance.args)
+    return replace(instance, unit=unit, args=args, inputs={}, _unresolved=None)
+
+
+def _sandbox_args(sandbox: SandboxInfo, unit: type[Unit], args: Args) -> Args:
+    """Return `unit`'s args in the sandbox. A substitute takes over the args of the same name."""
+    if not isinstance(args, unit.Args):
+        shared = {name: value for name, value in args if name in unit.Args.model_fields}
+        args = unit.Args.model_construct(None, **shared)
+    overrides = args.sandbox_overrides(sandbox)
+    return type(args).model_validate(dict(args) | overrides) if overrides else args
+
+
+def _refuse_real_infrastructure(graph: Graph) -> None:
+    """Refuse a source of an entity, such as an SSH server, for which there is no substitute."""
+    unused = _only_used_by(_sources_to_replace(graph), graph)
+    for name, instance in graph.instances.items():
+        for entity in _originated_by(instance.unit) if name not in unused else ():
+            required = entity.sandbox_input
+            if required and not _carries(instance.unit.input_ports.values(), required):
+                raise Invalid(
+                    f"'{name}' outputs a real {entity.entity_type}, which the sandbox may not use",
+                    "Run `stackwire preview` without --sandbox, or use a unit that creates the "
+                    f"{entity.entity_type} from a {required.entity_type}.",
+                )
+
+
+def _sources_to_replace(graph: Graph) -> dict[str, type[Unit]]:
+    """Return the substitute unit of each instance that is the source of a substituted entity."""
+    return {
+        name: unit_at(entity.sandbox_source)
+        for name, instance in graph.instances.items()
+        for entity in _originated_by(instance.unit)
+        if entity.sandbox_source
     }
-    if layout.has_node:
-        quirks |= {"http_port": layout.ports["http"], "https_port": layout.ports["https"]}
-    quirks["inside_proxy"] = (
-        f"http://127.0.0.1:{layout.ports['proxy']}" if layout.has_node else None
+
+
+def _originated_by(unit: type[Unit]) -> list[type[Entity]]:
+    """Return the entities, with their bases, that a unit outputs and does not take as an input."""
+    bases = (base for port in unit.output_ports.values() for base in port.entity.__mro__)
+    declaring = (
+        base
+        for base in bases
+        if vars(base).get("sandbox_source") or vars(base).get("sandbox_input")
     )
-    args |= {
-        "kubeconfig": layout.kubeconfig,
-        "context": None,
-        "dns_domain": None,
-        "cni": None,
-        "routing_apis": None,
-        "external_ips": [NODE_IP] if layout.has_node else [],
-        "quirks": args["quirks"] | quirks | {"tun_device": {}, "ingress_namespace": None},
-    }
-    return type(given).model_validate(args)
+    return [entity for entity in declaring if not _carries(unit.input_ports.values(), entity)]
+
+
+def _carries(ports: Iterable[Port], entity: type[Entity]) -> bool:
+    return any(issubclass(port.entity, entity) for port in ports)
+
+
+def _only_used_by(names: Collection[str], graph: Graph) -> set[str]:
+    """Return the instances, such as cloud credentials, whose only dependents are `names`."""
+    unused: set[str] = set()
+    for name in reversed(in_order(graph.dag)) if names else ():
+        dependents = set(graph.dag.successors(name))
+        if dependents and dependents <= {*names, *unused} and name not in names:
+            unused.add(name)
+    return unused

@@ -110,7 +110,7 @@ def test_a_local_module_needs_no_packaging_and_an_edit_reruns_its_instances_alon
         (
             "mine",
             "import stackwire\nclass A(stackwire.Unit, type='k8s.service'): ...",
-            "which is defined already",
+            "is already defined",
         ),
         (
             "mine",

@@ -42,7 +42,7 @@ def test_it_serves_its_data_through_a_restart_a_rotation_and_a_destroy(
         connect = f"import socket; socket.create_connection(('{host}', {port}), 3)"
         return inside(caller, "python3", "-c", connect, status=None).status == 0
 
-    assert "is a stand-in" in shop.run("--sandbox").err
+    assert "Using a substitute for" in shop.run("--sandbox").err
     eventually(lambda: "Orders" in enforced.page("shop.localhost"))
     enforced.page("shop.localhost", "/tea", method="POST")
     eventually(shows_the_order)

@@ -1,10 +1,10 @@
 """Instances of the units that work on servers, and ways to look at what they have done."""
 
-from stackwire_sandbox.environment import IGNORED_CHECKS, KUBEADM_SETTINGS
+from stackwire.k8s.args.control_plane import SANDBOX_KUBEADM, SANDBOX_PREFLIGHT_ERRORS
 from tests.support import host_files
 from tests.support.project import instance
 
-NODE_ARGS = {"storage_size": "5Gi", "ignore_preflight_errors": IGNORED_CHECKS}
+NODE_ARGS = {"storage_size": "5Gi", "ignore_preflight_errors": SANDBOX_PREFLIGHT_ERRORS}
 SOME_SERVER = instance(
     "ssh.existing-server", endpoint="192.0.2.1", key="key", host_key="ssh-ed25519 AAAAC3"
 )
@@ -15,7 +15,7 @@ def balancer(server, *backends, **args):
 
 
 def control_plane(*servers, settings=None, **args):
-    basics = NODE_ARGS | {"version": host_files.VERSION, "kubeadm": KUBEADM_SETTINGS}
+    basics = NODE_ARGS | {"version": host_files.VERSION, "kubeadm": SANDBOX_KUBEADM}
     return instance(
         "k8s.cluster", {"load_balancer": "api", "servers": list(servers)}, settings, **basics | args
     )

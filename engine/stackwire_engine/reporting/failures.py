@@ -15,7 +15,6 @@ _FRAMEWORK_PACKAGES = frozenset(
     {
         "stackwire",
         "stackwire_engine",
-        "stackwire_units",
         "pulumi",
         "pydantic",
         "grpc",
@@ -50,14 +49,17 @@ def _with_frames(text: str, error: BaseException, fallback_count: int) -> str:
     If the traceback has no such frames, append its last `fallback_count` frames.
     """
     frames = list(traceback.walk_tb(error.__traceback__))
-    own = [frame for frame in frames if _package_of(frame[0]) not in _FRAMEWORK_PACKAGES]
+    own = [frame for frame in frames if not _is_hidden(frame[0])]
     shown = own[-4:] or frames[len(frames) - min(fallback_count, len(frames)) :]
     return f"{text}\n{''.join(traceback.StackSummary.extract(iter(shown)).format())}".rstrip()
 
 
-def _package_of(frame: FrameType) -> str:
+def _is_hidden(frame: FrameType) -> bool:
+    """Whether a frame is in a framework package, or in one that declares its frames hidden."""
     package = str(frame.f_globals.get("__package__") or frame.f_globals.get("__name__"))
-    return package.partition(".")[0]
+    top = package.partition(".")[0]
+    declarations = getattr(sys.modules.get(top), "__dict__", {})
+    return top in _FRAMEWORK_PACKAGES or "__stackwire_hide_frames__" in declarations
 
 
 def timeout_message(seconds: int, waiting_for: str) -> str:

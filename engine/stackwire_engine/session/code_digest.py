@@ -22,8 +22,8 @@ Import = tuple[str, str | None]
 _FINDS_FILES = (b"__file__", b"importlib", b"pkgutil")
 _BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
 """The fields of an AST statement that contain nested statements."""
-# The contract and the kit never count as a unit's own code.
-_SHARED = ("stackwire.contract.", "stackwire.kit.", "stackwire_units.kit.")
+_SHARED_DECLARATION = b"__stackwire_shared__ = True"
+"""A package with this line in its `__init__.py`, such as a kit, is no unit's own code."""
 _CODE_SUFFIXES = (".py", ".pyi", ".pyc", ".typed")
 
 
@@ -143,11 +143,11 @@ class CodeDigests:
         folder = graph_folder_of(unit)
 
         def is_own(module: str) -> bool:
-            if module == "stackwire" or f"{module}.".startswith(_SHARED):
+            if module == "stackwire" or f"{module}.".startswith("stackwire.contract."):
                 return False
             top = plain_name(module).partition(".")[0]
             is_local = folder and ((folder / f"{top}.py").is_file() or (folder / top).is_dir())
-            return top in packages or bool(is_local)
+            return bool(top in packages or is_local) and not self._is_shared(unit, module)
 
         found: dict[str, SourceFile] = {}
         seen: set[Import] = set()
@@ -170,6 +170,14 @@ class CodeDigests:
                 found[module] = source
                 pending += source.imports()
         return list(found.values())
+
+    def _is_shared(self, unit: type[Unit], module: str) -> bool:
+        """Whether the module is in a package that declares itself shared between units."""
+        source = self._source(name_as_seen_from(unit.__module__, module))
+        if source and source.is_package and _SHARED_DECLARATION in source.content:
+            return True
+        parent = module.rpartition(".")[0]
+        return bool(parent) and self._is_shared(unit, parent)
 
     def _has_own_code(self, unit: type[Unit], module: str) -> bool:
         """Whether the module is a package whose `__init__.py` does more than re-export names."""

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from stackwire import Content, Contents, Provider
 from stackwire.contract.claim import RESOURCE_CLAIM
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_name_of
+from stackwire.contract.provider import is_local_resource
 from stackwire.contract.provider_adapter import has_adapter
 from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire_engine.secrets.state_key import KeyCopy
@@ -226,7 +226,7 @@ class Record:
             resource
             for resource in (() if self.is_complete else self.intent.cut_off)
             if tracked_by_id.get(resource, not has_adapter(resource))
-            and provider_name_of(resource) not in HARMLESS_PROVIDERS
+            and not is_local_resource(resource)
         ]
 
     def interrupted_create_remedy(self, name: str, resource: str) -> str:

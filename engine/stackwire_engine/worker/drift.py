@@ -38,12 +38,15 @@ def claims_show_no_drift(target: Target, *, asks_providers: bool) -> bool:
         for claim in target.intent.holdings.claims
         if not claim.is_backup and (asks_providers or not claim.is_tracked_by_id)
     ]
-    are_built_in = all(claim.location.startswith("stackwire_units.") for claim in claims)
-    if not are_built_in or sorted(claim.resource for claim in claims) != sorted(resources):
+    if sorted(claim.resource for claim in claims) != sorted(resources):
         return False
     try:
+        loaded = (load_claim(claim, target) for claim in claims)
         return all(
-            _is_as_applied(load_claim(claim, target), resources[claim.resource]) for claim in claims
+            claim is not None
+            and claim.checks_drift_in_engine
+            and _is_as_applied(claim, resources[claim.resource])
+            for claim in loaded
         )
     except StackwireError:
         return False  # The worker will hit the same error, and can redact secrets from it.

@@ -218,7 +218,7 @@ class PulumiProgram:
         self.holdings = self._holdings()
         self._set_final_result(await resolve_outputs(pending))
         waits = self.result.waits if isinstance(self.job, UpdateJob) else []
-        is_handed_over = bool(waits) and _can_hand_over_waits(self.job, self.observed, self.claims)
+        is_handed_over = bool(waits) and _can_hand_over_waits(self.result, self.observed)
         if isinstance(self.job, UpdateJob):
             if not is_handed_over:
                 await self._wait_in_worker()
@@ -428,20 +428,18 @@ class PulumiProgram:
         return self.target.intent.holdings.model_copy(update={"claims": kept}) | holdings
 
 
-def _can_hand_over_waits(
-    job: ProgramJob, observed: ObservedState, claims: Collection[Claim]
-) -> bool:
+def _can_hand_over_waits(result: ProgramResult, observed: ObservedState) -> bool:
     """Whether the worker may exit, and leave the program's readiness waits to the engine.
 
     Pulumi deletes old objects at the end of an update, and that must not happen before the new
     objects are ready. So the update must delete nothing. The waits must also be declared safe to
     run in the engine's process.
     """
+    claims = result.claims.values()
     keys = {claim.key for claim in claims}
     resources = {claim.resource for claim in claims}
     deletes_nothing = observed.ours.keys() <= keys and observed.checkpoint.ids().keys() <= resources
-    program = unit_at(job.call.unit).program_location
-    return deletes_nothing and program.startswith("stackwire_units.")
+    return deletes_nothing and not result.waits_need_worker
 
 
 def _completion_json(

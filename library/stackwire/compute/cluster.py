@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
-from stackwire import Duration, Invalid, Model, Unit
+from stackwire import Duration, Invalid, Model, SandboxInfo, Unit
 from stackwire.compute.driver import (
     GIBIBYTE,
     MACHINES_CATEGORY,
@@ -23,6 +23,7 @@ from stackwire.k8s.args.control_plane import (
     ConfigurationKind,
     ControlPlaneArgs,
     cluster_name_errors,
+    kubeadm_in_sandbox,
     refuse_overlap,
 )
 from stackwire.k8s.entities import Cluster
@@ -132,6 +133,9 @@ class ProvisionedClusterUnit(
                 )
                 raise Invalid(cause, "Use a wider range.", ("pod_range",))
             return self
+
+        def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+            return kubeadm_in_sandbox(self)
 
     class Inputs(stackwire.Inputs):
         compute: Compute

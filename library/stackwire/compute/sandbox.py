@@ -1,5 +1,7 @@
+from typing import Any
+
 import stackwire
-from stackwire import Unit
+from stackwire import SandboxInfo, Unit
 from stackwire.net import PortNumber
 from stackwire.net.server import Compute
 
@@ -18,6 +20,13 @@ class SandboxComputeStep(
         """The path of the Unix socket of the sandbox process that manages the machines."""
         mirror: str
         proxy_port: PortNumber
+
+        def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+            return {
+                "socket": str(sandbox.machines_socket()),
+                "mirror": sandbox.mirror,
+                "proxy_port": sandbox.ports.get("proxy", 1),
+            }
 
     class Outputs(stackwire.Outputs):
         compute: Compute

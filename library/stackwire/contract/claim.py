@@ -155,6 +155,11 @@ class Claim(Model):
     """
     needs_refresh: ClassVar[bool] = False
     """The object is checked for drift only by `drift` and `--refresh`, not by every run."""
+    checks_drift_in_engine: ClassVar[bool] = False
+    """Whether `find_drift` may run in the engine's process, which saves starting a worker.
+
+    `find_drift` must then be thread-safe, and use neither Pulumi nor the worker's folder.
+    """
     move_tools: ClassVar[tuple[str, ...]] = ()
     """The programs from Stackwire's tool list that `move_from` needs on PATH."""
 

@@ -97,6 +97,8 @@ class ProgramResult:
     generated: dict[str, Secret] = field(default_factory=dict)
     credentials: dict[str, Late[str]] = field(default_factory=dict)
     waits: list[ReadinessWait] = field(default_factory=list)
+    waits_need_worker: bool = False
+    """Whether any readiness wait must run in the worker, and not in the engine's process."""
 
 
 class Context(Generic[T_co]):
@@ -278,9 +280,14 @@ class Context(Generic[T_co]):
         """
         self._result.looked_up.append(key)
 
-    def wait_until_ready(self, wait: ReadinessWait) -> None:
-        """Call `wait` once all resources are applied. The instance is done when `wait` returns."""
+    def wait_until_ready(self, wait: ReadinessWait, *, in_engine: bool = False) -> None:
+        """Call `wait` once all resources are applied. The instance is done when `wait` returns.
+
+        With `in_engine`, the engine's process may run the wait, so that the worker and Pulumi can
+        exit first. `wait` must then be picklable, and use neither Pulumi nor the worker's folder.
+        """
         self._result.waits.append(wait)
+        self._result.waits_need_worker |= not in_engine
 
     def release_slot(self) -> None:
         """Free the instance's concurrency slot during a long wait, so that another can start."""

@@ -115,6 +115,11 @@ class Entity(Model):
 
     entity_type: ClassVar[str] = "entity"
 
+    sandbox_source: ClassVar[str | None] = None
+    """The unit, as `MODULE:CLASS`, that replaces every source of this entity in the sandbox."""
+    sandbox_input: ClassVar["type[Entity] | None"] = None
+    """If set, the sandbox refuses a source of this entity that does not take that input."""
+
     def __init_subclass__(cls, *, type: str) -> None:
         super().__init_subclass__()
         cls.entity_type = type

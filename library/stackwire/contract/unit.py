@@ -17,6 +17,7 @@ from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Entity, Model, require_dotted
 from stackwire.contract.modules import import_location, name_as_seen_from, plain_name
 from stackwire.contract.provider import KUBERNETES, Provider
+from stackwire.contract.sandbox import SandboxInfo
 from stackwire.contract.wire import Wire, Wiring, wires_in
 
 OWN_INSTANCE = Wire("", "")
@@ -91,6 +92,10 @@ class Args(Model):
     A field of type `Secret` takes a reference to a secret.
     """
 
+    def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+        """Return the args that get other values in the `sandbox` environment."""
+        return {}
+
 
 class _Ports(Model):
     @field_validator("*", mode="wrap")
@@ -154,6 +159,9 @@ class Unit:
     Args: ClassVar[type[Args]] = Args
     Inputs: ClassVar[type[Inputs]] = Inputs
     Outputs: ClassVar[type[Outputs]] = Outputs
+
+    sandbox_unit: ClassVar[str | None] = None
+    """The unit, as `MODULE:CLASS`, that runs instead of this unit in the sandbox."""
 
     def __init_subclass__(
         cls,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator
 
 import stackwire
-from stackwire import Invalid, Secret, Unit
+from stackwire import Invalid, SandboxInfo, Secret, Unit
 from stackwire.aws import AwsCredentialArgs
 from stackwire.dns.zone import DNS_CATEGORY, Domain, Zone
 from stackwire.net import L3Endpoint, L7Endpoint
@@ -107,6 +107,9 @@ class SandboxZoneStep(
         name: Domain
         folder: str
         """The folder in which the sandbox keeps its zone files."""
+
+        def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+            return {"folder": str(sandbox.zones_folder)}
 
     class Outputs(stackwire.Outputs):
         zone: Zone

@@ -53,6 +53,8 @@ class Zone(Entity, type="dns.zone"):
     secrets: dict[str, Secret] = {}
     """The driver's credentials."""
 
+    sandbox_source = "stackwire.dns.providers:SandboxZoneStep"
+
     def holds(self, name: str) -> bool:
         """Whether a DNS name is in this zone. `myexample.com` is not in `example.com`."""
         return name == self.name or name.endswith(f".{self.name}")

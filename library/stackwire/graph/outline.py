@@ -12,7 +12,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stackwire import Composite, Entity, Invalid, Problem, Unit
+from stackwire.contract.errors import Invalid, Problem
+from stackwire.contract.model import Entity
+from stackwire.contract.unit import Composite, Unit
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.wire import VALUE_PORT, port_label
 from stackwire.document.editing import node_data

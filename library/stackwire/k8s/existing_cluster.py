@@ -4,7 +4,7 @@ from typing import Any, Literal
 from pydantic import field_validator
 
 import stackwire
-from stackwire import Invalid, Secret, Unit
+from stackwire import Invalid, SandboxInfo, Secret, Unit
 from stackwire.k8s.entities import Cluster, Quirks, RoutingApi
 from stackwire.kit import DnsLabel, DnsName, IpAddress
 from stackwire.net import L3Endpoint, L4Endpoint
@@ -69,6 +69,26 @@ class ExistingClusterUnit(
                     remedy,
                 )
             return value
+
+        def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+            node = sandbox.node_address
+            quirks: dict[str, Any] = dict(self.quirks) | {
+                "runs_pods": bool(node),
+                "external_service_type": "NodePort",
+                "fallback_api_access": None,
+                "ingress_namespace": None,
+                "ingress_ranges": [f"{sandbox.ingress_address}/32"],
+                "inside_proxy": f"http://127.0.0.1:{sandbox.ports['proxy']}" if node else None,
+                "tun_device": {},
+            }
+            if node:
+                quirks |= {"http_port": sandbox.ports["http"], "https_port": sandbox.ports["https"]}
+            return {
+                "kubeconfig": sandbox.kubeconfig,
+                "external_ips": [node] if node else [],
+                "quirks": quirks,
+                **dict.fromkeys(["context", "dns_domain", "cni", "routing_apis"]),
+            }
 
     class Outputs(stackwire.Outputs):
         cluster: Cluster

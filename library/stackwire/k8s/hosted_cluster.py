@@ -9,7 +9,18 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 import stackwire
-from stackwire import Composite, Duration, Entity, Invalid, Late, Model, Parts, Secret, Unit
+from stackwire import (
+    Composite,
+    Duration,
+    Entity,
+    Invalid,
+    Late,
+    Model,
+    Parts,
+    SandboxInfo,
+    Secret,
+    Unit,
+)
 from stackwire.k8s.args.container import Resources
 from stackwire.k8s.args.control_plane import ControlPlaneArgs, cluster_name_errors
 from stackwire.k8s.args.pod import Scheduling, Storage
@@ -242,6 +253,13 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
         )
 
 
+class _PodArgs(WorkloadUnit.Args):
+    def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+        image = {"image": sandbox.control_plane_image()}
+        containers = {name: dict(spec) | image for name, spec in self.containers.items()}
+        return image | {"containers": containers}
+
+
 def _etcd_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
     container = _container_args(
         f"{args.image_repository}/etcd:{args.etcd_version}",
@@ -350,7 +368,7 @@ def _workload_args(
         "patience": args.patience,
         "pod_security": {"user": _NOBODY, "group": _NOBODY, "fs_group": _NOBODY, "non_root": True},
     }
-    return WorkloadUnit.Args.model_validate(container | shared | overrides)
+    return _PodArgs.model_validate(container | shared | overrides)
 
 
 def _workload_inputs(host: dict[str, Any], keys: SecretObject, **more: Any) -> WorkloadUnit.Inputs:

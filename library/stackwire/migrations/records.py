@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_name_of
+from stackwire.contract.provider import KUBERNETES, is_local_resource
 
 _CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
 _RENAMED_FIELDS = {"lies_in": "parent_key", "remade_by_hooks": "replaces_data"}
@@ -55,7 +55,7 @@ def _upgraded_fields(claim: dict[str, Any], intent: dict[str, Any]) -> dict[str,
         label = fields["label"].replace("Folder", "Backups", 1)
         backups = {"label": label, "holds_data": True, "is_backup": True, "parent_key": bucket_key}
         return fields | backups
-    if provider_name_of(fields.get("resource", "")) in HARMLESS_PROVIDERS:
+    if is_local_resource(fields.get("resource", "")):
         return fields | {"holds_data": False}
     if "kubeconfig" not in fields or not key.startswith(("k8s/", "helm/")):
         return fields

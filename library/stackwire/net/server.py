@@ -44,6 +44,8 @@ class Compute(Entity, type="compute.source"):
     proxy: L4Endpoint | None = None
     """An HTTP proxy through which Stackwire connects to the machines."""
 
+    sandbox_source = "stackwire.compute.sandbox:SandboxComputeStep"
+
 
 class Server(Entity, type="ssh.server"):
     """A Linux machine with systemd, and the details for connecting to it over SSH.
@@ -81,3 +83,5 @@ class Server(Entity, type="ssh.server"):
     """The compute source that created the server, if any. The source's driver can look the server
     up by `id`, and so detect that it was deleted.
     """
+
+    sandbox_input = Compute

@@ -323,7 +323,7 @@ def test_backups_from_before_a_loss_are_not_pushed_out_and_the_user_chooses(app)
     assert f"`--backup {before['name']}` for the data from before" in refusal
     restore(app, "orders", "--backup", before["name"])
     assert psql(app, "orders", "TABLE t") == "before"
-    assert "made anew" in restore(app, "orders", status=1).json["error"]
+    assert "was recreated" in restore(app, "orders", status=1).json["error"]
     app("backup", "orders")
     assert listed(app, "orders")[0]["is_after_restore"]
 
@@ -448,7 +448,7 @@ def test_a_mysql_restore_that_fails_leaves_the_old_data(app):
     assert "nothing is stored" in app("backup", "blog").out
     mysql(app, "blog", "CREATE TABLE t (id INT PRIMARY KEY)")
     app("backup", "blog")
-    assert "made anew" in restore(app, "blog", status=1).json["error"]
+    assert "was recreated" in restore(app, "blog", status=1).json["error"]
 
 
 @heavy
@@ -492,7 +492,7 @@ def test_dumps_of_release_0_2_0_stay_listed_and_restorable(app, released_0_2_0, 
     app.run("--recreate", "nightly", env=released_0_2_0)
     sql("DELETE FROM t")
     [old] = listed(app, "orders")
-    assert "Run the graph once" in restore(app, "orders", status=1).out
+    assert "`stackwire run-graph` once" in restore(app, "orders", status=1).out
 
     write("users").run()
     assert "no backup of Database users" in restore(app, "users", status=1).json["error"]

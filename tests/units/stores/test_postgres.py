@@ -62,7 +62,7 @@ def test_one_wire_leads_to_a_database_of_its_own_through_a_rotation(app):
     assert psql(app, "table t").out == "a row\n"
 
     refusal = app.write(FORMAT_2, db=served("postgres", version="19.0")).run(status=1)
-    assert "cannot follow to 19.0" in refusal.steps["db"]["reason"]
+    assert "version 19.0 cannot use" in refusal.steps["db"]["reason"]
 
 
 def test_a_database_is_guarded_repaired_kept_and_never_taken_silently(app, monkeypatch):
@@ -165,7 +165,7 @@ def test_backups_are_pruned_and_restored_in_a_restricted_namespace(app):
     )
 
     app.kubectl("delete", "cronjob", "nightly")
-    assert "no backup could be taken" in app.destroy("--only=nightly", status=1).out
+    assert "could not take a backup" in app.destroy("--only=nightly", status=1).out
     twins = {name: backup("postgres.backup", "orders", folder="one") for name in ("a", "b")}
     app.write(
         FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database"), **twins, **storage()

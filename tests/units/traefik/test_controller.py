@@ -12,8 +12,8 @@ import pytest
 
 from harness.polling import eventually
 from harness.servers import running
+from stackwire.k8s.args.control_plane import SANDBOX_KUBEADM, SANDBOX_PREFLIGHT_ERRORS
 from stackwire_engine.tools.catalogue import CRD_CHECKSUMS, KUBE_ROUTER, TRAEFIK_CRDS, ReleasedCrds
-from stackwire_sandbox.environment import IGNORED_CHECKS, KUBEADM_SETTINGS
 from stackwire_sandbox.layout import free_port
 from tests.support import host_files
 from tests.support.clusters import TestCluster, without_its_release
@@ -54,7 +54,10 @@ def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp
         return curl(f"shop.{ZONE}", "-o/dev/null", "-w%{certs}").partition("BEGIN")[2][:300]
 
     def write(pebble, workers=1):
-        containers = {"kubeadm": KUBEADM_SETTINGS, "ignore_preflight_errors": IGNORED_CHECKS}
+        containers = {
+            "kubeadm": SANDBOX_KUBEADM,
+            "ignore_preflight_errors": SANDBOX_PREFLIGHT_ERRORS,
+        }
         cluster = {"version": host_files.VERSION, "pools": {"web": {"count": workers}}}
         hosts = [f"shop.{ZONE}", f"*.shop.{ZONE}"]
         edge = {"gateway": "edge", "zones": ["zone"], "certificate": "tls"}

@@ -8,10 +8,8 @@ from stackwire import Context, Late, when_known
 from stackwire.compute import Compute
 from stackwire.compute.aws import AWS, AwsLoginStep, AwsNetworkStep
 from stackwire.compute.driver import BALANCER_PORT
-from stackwire.contract.modules import location_of
 from stackwire.contract.provider import login_settings
 from stackwire_units.aws import aws_client
-from stackwire_units.compute.ec2 import Ec2Driver
 from stackwire_units.compute.machines import SSH_PORT
 from stackwire_units.k8s.kubeadm.node_roles import API_PORT
 from stackwire_units.kit import ProviderResources, provider_settings
@@ -55,7 +53,7 @@ def make_network(ctx: Context[AwsNetworkStep]) -> AwsNetworkStep.Outputs:
     ctx.status("subnet", subnet)
     compute = Compute(
         id=f"aws/{region}/{ctx.id}/{args.subnet or f'{args.new_range}/{args.zone}'}",
-        driver=location_of(Ec2Driver),
+        driver="compute.ec2",
         place=place,
         network_range=addresses,
         login=settings.login,

@@ -8,7 +8,6 @@ from stackwire import Context, StackwireError
 from stackwire.compute import Capacity, Compute, ComputeDriver, Machine, MachineOrder, MachineType
 from stackwire.compute.driver import STANDARD_SIZES
 from stackwire.compute.sandbox import SandboxComputeStep
-from stackwire.contract.modules import location_of
 from stackwire.net import L4Endpoint
 
 
@@ -16,7 +15,7 @@ def program(ctx: Context[SandboxComputeStep]) -> SandboxComputeStep.Outputs:
     args = ctx.args
     compute = Compute(
         id=f"sandbox/{ctx.id}",
-        driver=location_of(SandboxDriver),
+        driver="compute.sandbox",
         place={"socket": args.socket},
         mirror=args.mirror,
         proxy=L4Endpoint(host="127.0.0.1", port=args.proxy_port),

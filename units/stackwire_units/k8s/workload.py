@@ -71,7 +71,7 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     ordered = _with_ordered_variables(args, inputs)
     applied = deploy_workload(objects, workload, ordered, inputs, rollout_defaults=True)
     if wait:
-        objects.finish_with(applied, wait)
+        objects.finish_with(applied, wait, in_engine=True)
     if args.disruption_budget:
         objects.apply(
             workload_manifests.disruption_budget_manifest(args.disruption_budget, workload)

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from ipaddress import ip_network
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
 import stackwire
-from stackwire import Invalid, Model
+from stackwire import Invalid, Model, SandboxInfo
 from stackwire.k8s.entities import Quirks, RoutingApi
 from stackwire.kit import Bytes, Image
 from stackwire.net import Host
@@ -88,6 +88,35 @@ class NodeSize(Model):
     """
 
 
+# The sandbox's machines are containers, so kubeadm must not check or change the kernel or the disk.
+SANDBOX_PREFLIGHT_ERRORS = ["SystemVerification", "NumCPU"]
+SANDBOX_KUBEADM = {
+    "KubeletConfiguration": {
+        "failCgroupV1": False,
+        "oomScoreAdj": 0,
+        "imageGCHighThresholdPercent": 100,
+        "evictionHard": {"memory.available": "100Mi", "nodefs.available": "200Mi"},
+    },
+    "KubeProxyConfiguration": {
+        "oomScoreAdj": 0,
+        "conntrack": {"maxPerCore": 0, "tcpEstablishedTimeout": "0s", "tcpCloseWaitTimeout": "0s"},
+    },
+}
+
+
+def kubeadm_in_sandbox(args: stackwire.Args) -> dict[str, Any]:
+    """Return the overrides with which a unit can run kubeadm on the sandbox's machines."""
+    given = dict(args)
+    ignored = [*SANDBOX_PREFLIGHT_ERRORS, *given["ignore_preflight_errors"]]
+    overrides: dict[str, Any] = {"ignore_preflight_errors": ignored}
+    if "kubeadm" in given:
+        overrides["kubeadm"] = given["kubeadm"] | {
+            kind: given["kubeadm"].get(kind, {}) | settings
+            for kind, settings in SANDBOX_KUBEADM.items()
+        }
+    return overrides
+
+
 class NodeArgs(stackwire.Args):
     node_size: NodeSize = NodeSize()
     """The minimum CPUs and memory of each server."""
@@ -95,3 +124,6 @@ class NodeArgs(stackwire.Args):
     """The minimum size of the file system that holds /var/lib. A server may report 10% less."""
     ignore_preflight_errors: list[str] = []
     """The kubeadm preflight checks whose failures are ignored, such as `Swap`."""
+
+    def sandbox_overrides(self, sandbox: SandboxInfo) -> dict[str, Any]:
+        return kubeadm_in_sandbox(self)

@@ -18,7 +18,6 @@ import dns.tsig
 import dns.update
 
 from stackwire import Context, StackwireError
-from stackwire.contract.modules import location_of
 from stackwire.dns import RecordChange, RecordSet, Rfc2136ZoneUnit, Zone, ZoneDriver
 from stackwire.net import L3Endpoint, L4Endpoint
 
@@ -36,7 +35,7 @@ def program(ctx: Context[Rfc2136ZoneUnit]) -> Rfc2136ZoneUnit.Outputs:
         "algorithm": args.algorithm,
         "name_servers": " ".join(args.name_servers),
     }
-    driver = location_of(Rfc2136Driver)
+    driver = "dns.rfc2136"
     own_id = f"{args.name}@{args.view}" if args.view else args.name
     zone = Zone(id=own_id, name=args.name, driver=driver, place=place, secrets={"key": args.key})
     if not ctx.is_offline and not Rfc2136Driver(zone).read(zone.name, "SOA"):

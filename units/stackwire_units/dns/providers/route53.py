@@ -8,7 +8,6 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from stackwire import Context, Secret, StackwireError
-from stackwire.contract.modules import location_of
 from stackwire.dns import RecordChange, RecordSet, Route53ZoneUnit, Zone, ZoneDriver
 from stackwire_units.aws import aws_client, error_code
 
@@ -23,7 +22,7 @@ def program(ctx: Context[Route53ZoneUnit]) -> Route53ZoneUnit.Outputs:
     zone = Zone(
         id=args.name,
         name=args.name,
-        driver=location_of(Route53Driver),
+        driver="dns.route53",
         place={name: value for name, value in login.items() if isinstance(value, str)},
         secrets={name: value for name, value in login.items() if isinstance(value, Secret)},
     )

@@ -11,7 +11,6 @@ import dns.rdataset
 import dns.zone
 
 from stackwire import Context
-from stackwire.contract.modules import location_of
 from stackwire.dns import RecordChange, RecordSet, Zone, ZoneDriver
 from stackwire.dns.providers import SandboxZoneStep
 from stackwire.document.files import write_atomically
@@ -22,7 +21,7 @@ _SECONDS_TO_BE_SERVED = 2.5
 
 def program(ctx: Context[SandboxZoneStep]) -> SandboxZoneStep.Outputs:
     name = ctx.args.name
-    driver = location_of(SandboxZoneDriver)
+    driver = "dns.sandbox"
     ctx.status("server", "the sandbox's DNS")
     zone = Zone(id=f"{name}@{ctx.id}", name=name, driver=driver, place={"folder": ctx.args.folder})
     return SandboxZoneStep.Outputs(zone=zone)

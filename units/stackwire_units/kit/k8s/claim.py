@@ -166,6 +166,8 @@ class LiveObjectClaim(Claim):
 class ObjectClaim(LiveObjectClaim, type="k8s.object"):
     """The claim on a Kubernetes object that an instance applies through Pulumi."""
 
+    checks_drift_in_engine = True
+
     brings_its_kind: bool = False
     """Whether the same instance also installs the object's CRD."""
     digest: str = ""

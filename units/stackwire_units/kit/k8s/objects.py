@@ -200,14 +200,18 @@ class Objects:
         path = self.api.path(*identity(manifest))
         return Watch(self.api, path, self.ctx.progress, _on_long_wait=self.ctx.release_slot)
 
-    def finish_with(self, applied: Applied, wait: Callable[[Watch], Live]) -> None:
+    def finish_with(
+        self, applied: Applied, wait: Callable[[Watch], Live], *, in_engine: bool = False
+    ) -> None:
         """Make `wait` a readiness wait: the instance is done when the wait on this object ends.
 
         Use this instead of `Applied.live` when nothing in the program depends on the result.
+        `in_engine` is passed to `Context.wait_until_ready`.
         """
         if self.ctx.owner:
             self.ctx.wait_until_ready(
-                partial(wait_for_object, self.cluster.kubeconfig, identity(applied.manifest), wait)
+                partial(wait_for_object, self.cluster.kubeconfig, identity(applied.manifest), wait),
+                in_engine=in_engine,
             )
         else:
             applied.live(wait)  # In plain Pulumi, no engine can run the wait.

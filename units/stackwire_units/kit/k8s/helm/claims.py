@@ -207,6 +207,8 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
 class ReleaseClaim(Claim, type="k8s.helm-release"):
     """The claim on a Helm release. Each object of its chart has a child claim."""
 
+    checks_drift_in_engine = True
+
     kubeconfig: Credential
     namespace: str
     name: str
