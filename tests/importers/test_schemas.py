@@ -176,7 +176,7 @@ class TestCharts:
         assert docs["tag"] == 'Its tag. (Default: "stable")'
         assert docs["greeting"] == 'What the page says. (Default: "hello")'
         assert (docs["password"], docs["extra"]) == ("Is not shown.", "")
-        with pytest.raises(GraphError, match="null.*the chart's default"):
+        with pytest.raises(GraphError, match=r"null.*the chart's default"):
             with_args(project, "chart.blog", "values: {image: {tag: null}}")
 
     def test_subcharts_bring_their_values_and_a_secret_is_never_taken_for_a_map(self, project):

@@ -248,7 +248,7 @@ def _add_postponed_parts(observed: ObservedState, record: Record | None, target:
 def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
     claim = load_claim(stored, target)
     if not (claim or stored.resource):
-        name = stored.type or "without a type name"
+        name = stored.type or stored.location
         cause = f"the claim class {name}, which manages {stored.label}, cannot be loaded"
         raise StackwireError(
             cause,

@@ -12,7 +12,7 @@ from stackwire.k8s import (
     WorkloadUnit,
 )
 from stackwire.k8s.args.exposure import RouteInputs
-from stackwire.k8s.workload import PodArgs, PodInputs
+from stackwire.k8s.args.workload import PodArgs, PodInputs
 from stackwire.net import L7Endpoint
 
 

@@ -15,7 +15,7 @@ _HOST = r"[a-z0-9][a-z0-9.-]{0,200}(?::[0-9]{1,5})?"
 _ADDRESS = rf"(?:({_HOST})/)?({_NAME})/({_NAME})"
 _DEFAULT_REGISTRY = "registry.opentofu.org"
 
-HARMLESS_PROVIDERS = ("random", "tls", "time", "null")
+_LOCAL_PROVIDERS = ("random", "tls", "time", "null")
 """The providers whose resources exist only in the state. They hold no data and contact nothing."""
 LOGIN = "login"
 """The label of the credential in `ProviderSettings.login`."""
@@ -52,7 +52,7 @@ class Provider:
     @property
     def is_local(self) -> bool:
         """Whether the provider's resources hold no data and contact nothing, as `random`'s do."""
-        return self.name in HARMLESS_PROVIDERS
+        return self.name in _LOCAL_PROVIDERS
 
     @classmethod
     def terraform(cls, address: str) -> Self:
@@ -113,7 +113,7 @@ def is_local_resource(resource: str) -> bool:
 
     `resource` is a resource type, or a claim's `TYPE::NAME`.
     """
-    return provider_name_of(resource) in HARMLESS_PROVIDERS
+    return provider_name_of(resource) in _LOCAL_PROVIDERS
 
 
 def bridge_parameter(provider: Provider) -> bytes:

@@ -27,7 +27,7 @@ from stackwire.graph.expand.expressions import (
     unset_value,
 )
 from stackwire.graph.expand.variables import Vars, external_scalar, external_value, layers_of
-from stackwire.graph.link.linker import (
+from stackwire.graph.link import (
     GraphLoader,
     Imports,
     InstanceTable,
@@ -35,14 +35,6 @@ from stackwire.graph.link.linker import (
     Origin,
     imports_overlaid,
     read_exports,
-)
-from stackwire.graph.link.wiring import (
-    SymbolTable,
-    UnresolvedSource,
-    WrittenInput,
-    ports_of,
-    read_inputs,
-    source_names,
 )
 from stackwire.graph.model import (
     SANDBOX_ENVIRONMENT,
@@ -68,6 +60,14 @@ from stackwire.graph.read.settings import (
     settings_in,
 )
 from stackwire.graph.read.source import GraphSource
+from stackwire.graph.read.wiring import (
+    SymbolTable,
+    UnresolvedSource,
+    WrittenInput,
+    ports_of,
+    read_inputs,
+    source_names,
+)
 
 InstanceBodies = Mapping[str, tuple[SourceLocation, YamlMap]]
 """The entries of an `instances` map: each instance's location and YAML body, by name."""

@@ -18,7 +18,7 @@ from stackwire.graph.assembly import EnvironmentBuilder, ExternalVars
 from stackwire.graph.check.review import review
 from stackwire.graph.expand.composites import load_yaml_composites
 from stackwire.graph.expand.variables import declared_vars, refuse_secret_vars
-from stackwire.graph.link.linker import GraphLoader, Origin
+from stackwire.graph.link import GraphLoader, Origin
 from stackwire.graph.model import (
     DEFAULT_ENVIRONMENT,
     FORMAT,

@@ -12,10 +12,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.errors import Invalid, Problem
 from stackwire.contract.model import Entity
 from stackwire.contract.unit import Composite, Unit
-from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.wire import VALUE_PORT, port_label
 from stackwire.document.editing import node_data
 from stackwire.document.files import TextError
@@ -24,10 +24,10 @@ from stackwire.document.writing import EXPLICIT_NULL
 from stackwire.graph.dag import Dag, dag_of, with_ancestors, with_descendants
 from stackwire.graph.expand.entries import Entry, apply_defaults
 from stackwire.graph.expand.expressions import OPENING, Reference, parts_of
-from stackwire.graph.link.wiring import AFTER, SymbolTable, WrittenInput, ports_of, resolve_wire
 from stackwire.graph.load import add_own_units
 from stackwire.graph.read.environments import section
 from stackwire.graph.read.reader import Reader, SourceLocation
+from stackwire.graph.read.wiring import AFTER, SymbolTable, WrittenInput, ports_of, resolve_wire
 
 FROM = port_label(VALUE_PORT)
 

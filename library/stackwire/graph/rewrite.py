@@ -26,12 +26,12 @@ from stackwire.document.files import read_text, write_atomically
 from stackwire.document.nodes import Scalar, YamlList, YamlMap, parse, walk
 from stackwire.document.writing import flow_text
 from stackwire.graph.expand.expressions import with_source_renamed
-from stackwire.graph.link.wiring import wire_nodes
 from stackwire.graph.load import load, load_text
 from stackwire.graph.model import Graph, catalogue_of, graph_metadata_of
 from stackwire.graph.read.environments import example_name, section
 from stackwire.graph.read.reader import untyped
 from stackwire.graph.read.settings import check_name
+from stackwire.graph.read.wiring import wire_nodes
 from stackwire.migrations import graph_file
 from stackwire.values.tree import to_tree
 

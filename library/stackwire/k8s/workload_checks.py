@@ -4,11 +4,9 @@
 also looks at the wired instances, and warns about args that have no effect.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 from zoneinfo import available_timezones
 
 from stackwire import OWN_INSTANCE, Invalid, Remark, Wire, suggest
@@ -30,13 +28,10 @@ from stackwire.k8s.args.locations import (
     location_of_wire,
     namespace_errors,
 )
+from stackwire.k8s.args.workload import WorkloadArgs, WorkloadInputs
 from stackwire.k8s.routes import route_remarks
 from stackwire.k8s.storage import foreseen_keys
 from stackwire.kit import object_name_faults, placement_faults
-
-if TYPE_CHECKING:
-    from stackwire.k8s.workload import WorkloadUnit
-
 
 ArgPath = tuple[str, ...]
 Fields = Mapping[str, Any]
@@ -131,7 +126,7 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 
 
 def workload_errors(
-    instance_id: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+    instance_id: str, args: WorkloadArgs, inputs: WorkloadInputs
 ) -> Iterator[Invalid]:
     if inputs.existing:
         for name in _FIXED_WHEN_PATCHING:
@@ -202,7 +197,7 @@ def args_overridden_by_patch(args: Fields) -> Iterator[ArgPath]:
 
 
 def workload_remarks(
-    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, foresee: Foresee
+    args: WorkloadArgs, inputs: WorkloadInputs, foresee: Foresee
 ) -> Iterator[Remark]:
     yield from map(Remark, schedule_errors(args.job.schedule or "@daily", ("job", "schedule")))
     yield from map(Remark, time_zone_errors(args.job.time_zone, ("job", "time_zone")))
@@ -241,7 +236,7 @@ def workload_remarks(
         yield from (Remark(error, is_warning=True) for error in unused)
 
 
-def foreseen_workload(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> dict[str, Any]:
+def foreseen_workload(args: WorkloadArgs, inputs: WorkloadInputs) -> dict[str, Any]:
     """Return the location and ports of a workload and its inline Service, as known from the graph
     file.
     """
@@ -258,7 +253,7 @@ def foreseen_workload(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> d
     }
 
 
-def needs_recreate(args: WorkloadUnit.Args, modes: AccessModes) -> bool:
+def needs_recreate(args: WorkloadArgs, modes: AccessModes) -> bool:
     """Return whether a single-pod Deployment must stop its old pod before the new pod can mount its
     volumes.
     """
@@ -266,7 +261,7 @@ def needs_recreate(args: WorkloadUnit.Args, modes: AccessModes) -> bool:
     return args.kind == "Deployment" and is_single and bool(_exclusive_mounts(args, modes))
 
 
-def shared_volume_errors(args: WorkloadUnit.Args, modes: AccessModes) -> Iterator[Invalid]:
+def shared_volume_errors(args: WorkloadArgs, modes: AccessModes) -> Iterator[Invalid]:
     """Yield an error for each ReadWriteOnce volume that several of the workload's pods would write
     to.
     """
@@ -311,14 +306,12 @@ def time_zone_errors(zone: str | None, at: tuple[str, ...]) -> Iterator[Invalid]
         yield Invalid(f"there is no time zone {zone!r}", suggest(zone, zones), at)
 
 
-def has_exact_pod_template(args: WorkloadUnit.Args) -> bool:
+def has_exact_pod_template(args: WorkloadArgs) -> bool:
     """Return whether the args describe an exact pod template, as an imported workload's args do."""
     return bool(args.selector or not args.job.label_pods) and not args.hardened
 
 
-def variable_order(
-    container: Container, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
-) -> list[str]:
+def variable_order(container: Container, args: WorkloadArgs, inputs: WorkloadInputs) -> list[str]:
     """Return the names of a container's environment variables, each after the variables that it
     refers to with `$(NAME)`.
 
@@ -346,12 +339,12 @@ def variable_order(
     return list(ordered)
 
 
-def _is_set(args: WorkloadUnit.Args, path: ArgPath) -> bool:
+def _is_set(args: WorkloadArgs, path: ArgPath) -> bool:
     owner = getattr(args, path[0]) if len(path) > 1 else args
     return bool(getattr(owner, path[-1]) != type(owner).model_fields[path[-1]].default)
 
 
-def _kind_errors(args: WorkloadUnit.Args) -> Iterator[Invalid]:
+def _kind_errors(args: WorkloadArgs) -> Iterator[Invalid]:
     for path, kinds in _KINDS_BY_ARG.items():
         if (
             args.kind not in kinds
@@ -401,7 +394,7 @@ def _kind_errors(args: WorkloadUnit.Args) -> Iterator[Invalid]:
 
 
 def _volume_errors(
-    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, sources: list[str]
+    args: WorkloadArgs, inputs: WorkloadInputs, sources: list[str]
 ) -> Iterator[Invalid]:
     for name, volume in args.volumes.items():
         for files in (volume, *volume.projected):
@@ -413,9 +406,7 @@ def _volume_errors(
             yield Invalid(f"there is no volume '{name}'", suggest(name, sources), ("volume_order",))
 
 
-def _container_errors(
-    main: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
-) -> Iterator[Invalid]:
+def _container_errors(main: str, args: WorkloadArgs, inputs: WorkloadInputs) -> Iterator[Invalid]:
     containers: list[tuple[ArgPath, str, Container]] = [((), main, args)]
     containers += [(("containers", name), name, extra) for name, extra in args.containers.items()]
     containers += [
@@ -511,7 +502,7 @@ def _value_at(tree: Any, path: str) -> Any:
     return tree
 
 
-def _scaling_arg(args: WorkloadUnit.Args) -> str | None:
+def _scaling_arg(args: WorkloadArgs) -> str | None:
     """Return the name of the arg that lets the workload have more than one pod, if any."""
     if args.autoscale and args.autoscale.max > 1:
         return "autoscale"
@@ -520,7 +511,7 @@ def _scaling_arg(args: WorkloadUnit.Args) -> str | None:
     return "replicas" if isinstance(args.replicas, int) and args.replicas > 1 else None
 
 
-def _exclusive_mounts(args: WorkloadUnit.Args, modes: AccessModes) -> list[Mount]:
+def _exclusive_mounts(args: WorkloadArgs, modes: AccessModes) -> list[Mount]:
     """Return the mounts of volumes that only one node or one pod can mount at a time."""
     containers = args, *args.containers.values(), *args.init_containers.values()
     return [
@@ -542,7 +533,7 @@ def _is_cron_range(text: str, numbers: dict[str, int]) -> bool:
 
 
 def _env_key_errors(
-    container: Container, inputs: WorkloadUnit.Inputs, foresee: Foresee, at: tuple[str, ...]
+    container: Container, inputs: WorkloadInputs, foresee: Foresee, at: tuple[str, ...]
 ) -> Iterator[Invalid]:
     wires = cast(dict[str, Wire], inputs.config)
     for variable, source in container.env.items():
@@ -558,7 +549,7 @@ def _env_key_errors(
 
 
 def _env_service_errors(
-    container: Container, inputs: WorkloadUnit.Inputs, foresee: Foresee, at: tuple[str, ...]
+    container: Container, inputs: WorkloadInputs, foresee: Foresee, at: tuple[str, ...]
 ) -> Iterator[Invalid]:
     cluster = location_of_wire(OWN_INSTANCE, foresee).cluster
     for variable, source in container.env.items():
@@ -572,7 +563,7 @@ def _env_service_errors(
 
 
 def _unused_wires(
-    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, containers: Iterable[Container]
+    args: WorkloadArgs, inputs: WorkloadInputs, containers: Iterable[Container]
 ) -> Iterator[Invalid]:
     """Yield an error for each wired ConfigMap, Secret or volume that no container uses."""
     read = {

@@ -24,8 +24,8 @@ from stackwire.k8s import (
 )
 from stackwire.k8s.args.container import ADDRESS_PARTS, RunAs
 from stackwire.k8s.args.exposure import env_port_number
+from stackwire.k8s.args.workload import PodInputs
 from stackwire.k8s.entities import is_named
-from stackwire.k8s.workload import PodInputs
 from stackwire.kit import canonical_quantity
 from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint
 from stackwire_units.k8s.storage import volume_source

@@ -33,9 +33,9 @@ from stackwire.contract.unit import Args, Port, Unit, wired_inputs
 from stackwire.contract.wire import Wire, Wiring
 from stackwire.document.nodes import Opaque, Plain, Scalar, YamlMap, YamlNode, from_data
 from stackwire.graph.expand.expressions import OutputReference, PendingValue, UnsetVar, pending_in
-from stackwire.graph.link.wiring import UnresolvedSource
 from stackwire.graph.model import UnresolvedArgs, unset_vars_error
 from stackwire.graph.read.reader import FieldPath, Reader, ScalarResolver, SourceLocation, untyped
+from stackwire.graph.read.wiring import UnresolvedSource
 from stackwire.values.tree import Tree, map_leaves
 
 _TEXT = shape_of(str)

@@ -21,7 +21,7 @@ from stackwire.contract.secret import Secret
 from stackwire.contract.unit import OWN_INSTANCE, Remark, wired_inputs
 from stackwire.contract.wire import VALUE_PORT, Wire, wires_in
 from stackwire.document.files import read_text
-from stackwire.graph.link.linker import Origin
+from stackwire.graph.link import Origin
 from stackwire.graph.model import Graph, Instance, Review, unresolved_args_of
 from stackwire.graph.read.reader import FieldPath, Reader
 

@@ -27,7 +27,6 @@ from stackwire.contract.wire import VALUE_PORT, Wire
 from stackwire.document.files import TextError, read_text
 from stackwire.document.nodes import Position, Scalar, YamlMap, YamlNode, parse, walk
 from stackwire.graph.expand.variables import declared_vars
-from stackwire.graph.link.wiring import SymbolTable, UnresolvedSource
 from stackwire.graph.model import Instance, UnresolvedArgs, unresolved_args_of
 from stackwire.graph.read.reader import Reader, SourceLocation, untyped
 from stackwire.graph.read.settings import (
@@ -38,6 +37,7 @@ from stackwire.graph.read.settings import (
     TooLarge,
     check_id,
 )
+from stackwire.graph.read.wiring import SymbolTable, UnresolvedSource
 
 _FIXED_CHILDREN = (
     "A composite's children must be known before a run. Write that value in the graph file."

@@ -17,7 +17,6 @@ from stackwire.contract.wire import ORDER_PORT, Wiring
 from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode
 from stackwire.graph.dag import Dag, with_ancestors
 from stackwire.graph.expand.expressions import PendingValue, Scope, StaticEvaluator, unset_value
-from stackwire.graph.link.wiring import SymbolTable, WrittenInput, ports_of, source_names
 from stackwire.graph.read.environments import Overrides
 from stackwire.graph.read.reader import Reader, SourceLocation
 from stackwire.graph.read.settings import (
@@ -29,6 +28,7 @@ from stackwire.graph.read.settings import (
     settings_in,
 )
 from stackwire.graph.read.source import GraphSource
+from stackwire.graph.read.wiring import SymbolTable, WrittenInput, ports_of, source_names
 
 _READS_EACH = re.compile(r"(\$\{\{|\[)\s*each\b")
 

@@ -11,9 +11,9 @@ from functools import lru_cache
 
 from stackwire.contract.errors import Invalid, suggest
 from stackwire.document.nodes import MAX_DEPTH, Scalar, YamlList, YamlMap, YamlNode, walk
-from stackwire.graph.link.wiring import SymbolTable
 from stackwire.graph.read.reader import Reader, SourceLocation
 from stackwire.graph.read.settings import Budget, TooLarge
+from stackwire.graph.read.wiring import SymbolTable
 
 OPENING = "${{"
 ROOTS = ("vars", "environment", "each", "from")

@@ -1,4 +1,4 @@
-"""Resolves wires through composites and imports, and reads a graph's imports and exports."""
+"""The third stage of loading a graph: resolves wires through composites, imports and exports."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -11,7 +11,6 @@ from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.unit import Port
 from stackwire.contract.wire import ORDER_PORT, Wire, Wiring, map_wires, wires_in
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, from_data
-from stackwire.graph.link.wiring import SymbolTable, UnresolvedSource
 from stackwire.graph.model import (
     SANDBOX_ENVIRONMENT,
     Graph,
@@ -22,6 +21,7 @@ from stackwire.graph.model import (
 from stackwire.graph.read.environments import section
 from stackwire.graph.read.reader import Reader, SourceLocation
 from stackwire.graph.read.settings import ImportSettings, InstanceSettings, check_id, check_name
+from stackwire.graph.read.wiring import SymbolTable, UnresolvedSource
 
 GraphLoader = Callable[[str, str], Graph]
 """A function that loads another graph, given its path as written and an environment name."""
