@@ -1,1 +1,1 @@
-"""Measurements, run by hand."""
+"""Performance benchmarks, which are run by hand."""

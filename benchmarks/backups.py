@@ -1,4 +1,4 @@
-"""Times backups and restores beside plain pg_dump and restic, in the same pod and bucket.
+"""Compares backups and restores with plain pg_dump and restic, in the same pod and bucket.
 
 Usage: python -m benchmarks.backups [MEGABYTES]...
 """
@@ -44,7 +44,7 @@ _INSTANCES = {
 
 
 class BackupPod:
-    """An idle pod of a backup's CronJob."""
+    """An idle pod with the spec of a backup CronJob, in which commands are timed."""
 
     def __init__(self, cron_job: str) -> None:
         self._kubectl = KUBECTL.ensure(print).path
@@ -98,7 +98,8 @@ def volume(graph: Path, megabytes: int) -> Iterator[tuple[str, float, float, flo
     uid = kubectl("get", "pvc", "files")["metadata"]["uid"]
     pod = BackupPod("copies-pod")
     backup_script = f"export INCARNATION={uid[:8]}\n{pod.backup_script}"
-    pod.seconds(f"rm -rf /data/*; {restic}restic init; {backup_script}")  # Both have a repository.
+    # Create both restic repositories first, so that neither measurement includes that work.
+    pod.seconds(f"rm -rf /data/*; {restic}restic init; {backup_script}")
     pod.seconds(_FILL_VOLUME.format(megabytes=megabytes) + "; sync")
     plain_backup = pod.seconds(f"{restic}restic backup /data")
     backup = pod.seconds(backup_script)
@@ -110,7 +111,7 @@ def volume(graph: Path, megabytes: int) -> Iterator[tuple[str, float, float, flo
 
 
 def _restore(graph: Path, instance: str) -> tuple[float, float]:
-    """Return the seconds of the work in running pods, and of the whole command."""
+    """Time a restore. Return the seconds without waits for pods, and the total seconds."""
     began = time.monotonic()
     command = [STACKWIRE, "restore", str(graph), instance, "--yes", f"--allow-data-loss={instance}"]
     with subprocess.Popen(
@@ -145,4 +146,4 @@ def main(sizes: list[int]) -> None:
 
 
 if __name__ == "__main__":
-    main([int(each) for each in sys.argv[1:]] or [100, 1000])
+    main([int(size) for size in sys.argv[1:]] or [100, 1000])

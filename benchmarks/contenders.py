@@ -1,4 +1,4 @@
-"""Five ways to deploy the same applications."""
+"""Stackwire and the four tools that it is compared with, each deploying the same applications."""
 
 import json
 import os
@@ -24,10 +24,10 @@ _PEERS_TOOLS = (
 )
 
 
-def equip(folder: Path) -> None:
-    """Set up the environment that the peers run in.
+def set_up_environment(folder: Path) -> None:
+    """Set the environment variables that the other tools run with.
 
-    The peers get the same Pulumi, provider and kubectl as Stackwire, and none of the user's
+    The other tools get the same Pulumi, provider and kubectl as Stackwire, and none of the user's
     settings.
     """
     tools = [
@@ -53,7 +53,7 @@ def equip(folder: Path) -> None:
 
 
 class Contender(ABC):
-    """Its commands run in its folder."""
+    """A deployment tool under test. The tool's commands run in the contender's `folder`."""
 
     name: str
     deploy: list[Command]
@@ -70,8 +70,8 @@ class Contender(ABC):
 
 
 def _peer(*command: str) -> Command:
-    # Stackwire is timed with the user's PATH, on which it would otherwise find these and check
-    # their versions.
+    # Only the other tools get this PATH. Stackwire would find the programs on it, and spend time
+    # checking their versions.
     return ["env", f"PATH={os.environ['PEERS_PATH']}", *command]
 
 
@@ -118,7 +118,7 @@ class Helmfile(Contender):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
         self.deploy = [_peer("helmfile", "sync", f"--concurrency={PARALLEL}")]
-        self.preview = []  # It takes the plug-in helm-diff, which conda-forge lacks.
+        self.preview = []  # A preview needs the plug-in helm-diff, which conda-forge lacks.
         self.destroy = [_peer("helmfile", "destroy", f"--concurrency={PARALLEL}")]
 
     def write(self, greetings: dict[str, str]) -> None:

@@ -1,8 +1,8 @@
-"""How legible the designer is, and how quickly it paints: from input to the bytes of the repaint.
+"""Measures the designer's layout quality, and its latency from an input to the repaint.
 
 Usage: python -m benchmarks.designer [MANIFESTS...]
 
-Each folder of manifests is imported, and judged beside the examples.
+Each folder of manifests is imported as a graph, and measured along with the example graphs.
 """
 
 import asyncio
@@ -25,14 +25,14 @@ from stackwire_designer.tui.app import Designer
 from stackwire_units.kit import api_for
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
-# Right, down, left, up: each moves.
+# Right, down, left, up. In this order, every key press moves the cursor.
 _ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[A"]
 _SECONDS_OF_IDLING = 20
 _WORKLOADS = 166
 _CHANGES_A_SECOND = 15
 
 
-async def judge(folder: Path, size: tuple[int, int]) -> None:
+async def print_legibility(folder: Path, size: tuple[int, int]) -> None:
     app = Designer(folder / "graph.yaml", read_only=True)
     async with app.run_test(size=size) as pilot:
         await pilot.pause(0.5)
@@ -53,7 +53,7 @@ def first_paint(folder: Path, sign: bytes) -> float:
 
 
 def responses(folder: Path) -> tuple[float, float]:
-    """Return the 95th percentiles of a key press and of a step of a drag, at full zoom."""
+    """Return the 95th-percentile latency in ms of a key press and of a drag step, at full zoom."""
     with designer(folder) as screen:
         screen.until(b"busybox")
         screen.settle(2)
@@ -68,8 +68,8 @@ def responses(folder: Path) -> tuple[float, float]:
     return quantiles(keys, n=20)[-1], quantiles(steps, n=20)[-1]
 
 
-def under_a_flood(folder: Path) -> float:
-    """Return the longest that the escape chord takes, while a terminal prints all that it can."""
+def latency_during_output(folder: Path) -> float:
+    """Return the worst latency of ctrl+] in ms, while a terminal prints at full speed."""
     with designer(folder) as screen:
         screen.until(b"deployed")
         screen.send(b"\x1b[Ct")
@@ -83,12 +83,12 @@ def under_a_flood(folder: Path) -> float:
     return max(waits)
 
 
-def while_live(folder: Path) -> None:
-    """Print what a deployed graph costs while nothing happens, and while all of it changes."""
+def print_live_latency(folder: Path) -> None:
+    """Print the designer's idle CPU use, and its latency while deployed workloads change."""
     with designer(folder, "--sandbox") as screen:
         screen.until(b"0/1", 120)
         screen.settle(5)
-        print(f"idle: {_share_of_a_core(screen):.1%} of a core")
+        print(f"idle: {_idle_cpu_share(screen):.1%} of a core")
         delays = []
         for replicas in range(4, 9):
             began = time.perf_counter()
@@ -109,8 +109,8 @@ def while_live(folder: Path) -> None:
     )
 
 
-def _share_of_a_core(screen: Screen) -> float:
-    [process] = (each for each in psutil.Process().children() if "design" in each.cmdline())
+def _idle_cpu_share(screen: Screen) -> float:
+    [process] = (child for child in psutil.Process().children() if "design" in child.cmdline())
     before = sum(process.cpu_times())
     screen.settle(_SECONDS_OF_IDLING)
     return (sum(process.cpu_times()) - before) / _SECONDS_OF_IDLING
@@ -149,7 +149,7 @@ def main() -> None:
             run(STACKWIRE, "import", manifests, "--output", graphs[-1])
         for graph in graphs:
             for size in ((200, 55), (160, 48)):
-                asyncio.run(judge(graph, size))
+                asyncio.run(print_legibility(graph, size))
 
         folders = {count: root / str(count) for count in (0, 1, 50, 500)}
         for count, folder in folders.items():
@@ -165,9 +165,11 @@ def main() -> None:
                 f"{at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)"
             )
         run(STACKWIRE, "run-graph", folders[1], "--yes")
-        print(f"a key during a flood of output, at worst: {under_a_flood(folders[1]):.0f} ms")
+        print(
+            f"a key during a flood of output, at worst: {latency_during_output(folders[1]):.0f} ms"
+        )
         run(STACKWIRE, "run-graph", folders[500], "--sandbox", "--yes")
-        while_live(folders[500])
+        print_live_latency(folders[500])
 
 
 if __name__ == "__main__":

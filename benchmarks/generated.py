@@ -1,8 +1,8 @@
-"""What all of AWS's units cost a graph: `check`, and a key in the designer's palette.
+"""Measures how much the generated AWS units slow down `check` and the designer's palette.
 
 Usage: python -m benchmarks.generated [FOLDER]
 
-FOLDER is a graph to which all of AWS has been added already, which spares a minute or two.
+FOLDER is a graph to which the whole AWS provider was already added. It saves a minute or two.
 """
 
 import shutil
@@ -29,7 +29,7 @@ _ORDINARY = {
     },
     "web-service": {"unit": "k8s.service", "inputs": {"workload": "web"}},
 }
-_OF_AWS = {
+_AWS_ARGS = {
     "s3-bucket": {"bucket": "assets"},
     "route53-zone": {"name": "example.com", "comment": "${{ from.s3-bucket.resource.arn }}"},
     "iam-role": {"assume_role_policy": "{}"},
@@ -46,7 +46,7 @@ def write(folder: Path, instances: dict[str, Any], **keys: Any) -> None:
 
 
 def check_seconds(folders: list[Path]) -> list[float]:
-    """Return the median for each graph. They take turns, so that noise falls on all alike."""
+    """Return each graph's median `check` time. Graphs alternate, so noise affects all equally."""
     times: dict[Path, list[float]] = {folder: [] for folder in folders}
     for _ in range(_ROUNDS):
         for folder in folders:
@@ -57,13 +57,13 @@ def check_seconds(folders: list[Path]) -> list[float]:
 
 
 def palette_keys(folder: Path) -> list[float]:
-    """Return the milliseconds from each key to the last byte of its repaint."""
+    """Return the milliseconds from each key press in the palette to the end of the repaint."""
     with designer(folder) as screen:
         screen.until(b"workload")
         screen.settle(2)
         screen.send(b"a")
         screen.until(b"Add a unit")
-        screen.settle(0.4)  # Its cursor blinks twice a second.
+        screen.settle(0.4)  # The palette's cursor blinks twice a second.
         keys = b"".join(query.encode() + b"\x7f" * len(query) for query in _QUERIES)
         return [screen.response_to(bytes([key])) for key in keys]
 
@@ -78,7 +78,7 @@ def main() -> None:
             shutil.copytree(Path(sys.argv[1], "schemas"), with_aws / "schemas")
         else:
             run(STACKWIRE, "add", "provider", _AWS, "--graph", with_aws)
-        used = {name: {"unit": f"aws.{name}", "args": args} for name, args in _OF_AWS.items()}
+        used = {name: {"unit": f"aws.{name}", "args": args} for name, args in _AWS_ARGS.items()}
         write(with_aws, _ORDINARY | used, sources={"aws": {"provider": _AWS}})
         plain, full = check_seconds([without, with_aws])
         print(f"check: {plain:.2f} s without, {full:.2f} s with ({full / plain:.2f} times)")

@@ -1,4 +1,4 @@
-"""The wall time, CPU time and peak memory of commands and all the processes below them."""
+"""Measures the wall time, CPU time and peak memory of commands and their descendant processes."""
 
 import ctypes
 import os
@@ -29,15 +29,15 @@ class Cost(NamedTuple):
         return f"{self.seconds:.3g} s, {self.cpu_seconds:.3g} s, {self.mebibytes:.0f} MiB"
 
 
-def middle(costs: Iterable[Cost]) -> Cost:
+def median_cost(costs: Iterable[Cost]) -> Cost:
     return Cost(*map(median, zip(*costs, strict=True)))
 
 
 def measure(*commands: Command, folder: Path | None = None) -> Cost:
-    """Measure the time and the memory of some commands.
+    """Run the commands in sequence, and return their total time and peak memory.
 
-    The commands run one after the other. Start the sandbox first: it must not become a child of
-    this process.
+    Start the sandbox before calling this function. Otherwise the sandbox becomes a child of this
+    process, and is measured too.
     """
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)  # So that orphans are counted too.
     finished = Event()
@@ -66,9 +66,9 @@ def measure(*commands: Command, folder: Path | None = None) -> Cost:
 
 
 def cpu_by_program(command: Command) -> dict[str, float]:
-    """Return the CPU seconds of each program.
+    """Run the command, and return the CPU seconds of its processes, summed by program name.
 
-    Each process counts with what it had used when last seen, at most 10 ms before its end.
+    Processes are sampled every 10 ms, so up to the last 10 ms of each process are missed.
     """
     seen: dict[int, tuple[str, float]] = {}
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as root:
@@ -91,10 +91,10 @@ def _children_cpu() -> float:
 
 
 def _sample(finished: Event, peak: list[int]) -> None:
-    """Sample the memory of a tree of processes.
+    """Record the peak memory of all descendant processes in `peak[0]`, until `finished` is set.
 
-    Proportional set sizes, in which shared pages count once. Sampling takes at most a twentieth of
-    a core.
+    Memory is the sum of proportional set sizes, so shared pages count once. Sampling uses at most
+    5% of a core.
     """
     pause = 0.1
     while not finished.wait(pause):

@@ -1,5 +1,5 @@
-"""What real clusters have and the plain benchmark lacks: slow pods, large objects, many CRDs, a
-distant API and a remote backend. Each scenario yields rows of two costs to compare.
+"""Benchmarks under realistic conditions: slow pods, large objects, many CRDs, API latency, and a
+remote backend. Each scenario yields comparisons of a measurement with a baseline.
 """
 
 import json
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from benchmarks import contenders
 from benchmarks.contenders import APPLICATIONS, PARALLEL
-from benchmarks.measuring import Command, Cost, measure, middle
+from benchmarks.measuring import Command, Cost, measure, median_cost
 from harness import servers as backends
 from harness.api_faults import FaultyApi
 from harness.commands import STACKWIRE, applications, private_sandbox, run, write_graph
@@ -23,10 +23,10 @@ _CLUSTER = {"unit": "k8s.existing-cluster"}
 
 
 class Comparison(NamedTuple):
-    what: str
+    label: str
     cost: Cost
-    beside: str
-    other: Cost
+    baseline_label: str
+    baseline: Cost
 
 
 def slow_pods() -> Iterator[Comparison]:
@@ -38,17 +38,17 @@ def slow_pods() -> Iterator[Comparison]:
         kubectl = KUBECTL.ensure(print).path
         apply: Command = [kubectl, "apply", "--server-side", "-f", rendered]
         theirs = measure(apply, [kubectl, "rollout", "status", "deployment"])
-        diff = middle(
+        diff = median_cost(
             measure([kubectl, "diff", "--server-side", "-f", rendered]) for _ in range(_ROUNDS)
         )
         run(kubectl, "delete", "--cascade=foreground", "-f", rendered)
         yield Comparison("20 workloads whose pods need 15 s", _deploy(folder), "kubectl", theirs)
-        drift = middle(measure([STACKWIRE, "drift", folder]) for _ in range(_ROUNDS))
-        yield Comparison("`drift` of those", drift, "`kubectl diff`", diff)
+        drift = median_cost(measure([STACKWIRE, "drift", folder]) for _ in range(_ROUNDS))
+        yield Comparison("`drift` on the same workloads", drift, "`kubectl diff`", diff)
 
 
 def many_waiting() -> Iterator[Comparison]:
-    """No pod can be scheduled, so each instance waits until the run is interrupted."""
+    """Measure runs whose pods cannot be scheduled, until every instance is waiting for its pods."""
     with private_sandbox() as folder:
         costs = []
         for count in (100, PARALLEL):
@@ -58,12 +58,12 @@ def many_waiting() -> Iterator[Comparison]:
                 instances[name]["args"] |= nowhere | {"name": f"{name}-of-{count}"}
             write_graph(graph := folder / str(count), instances)
             costs.append(measure([sys.executable, "-m", "benchmarks.until_all_wait", graph]))
-        yield Comparison("100 instances that wait", costs[0], f"{PARALLEL} that do", costs[1])
+        yield Comparison("100 waiting instances", costs[0], f"{PARALLEL} instances", costs[1])
 
 
 def inline_applications() -> Iterator[Comparison]:
     with private_sandbox() as folder:
-        contenders.equip(folder)
+        contenders.set_up_environment(folder)
         helmfile = contenders.Helmfile(folder)
         helmfile.write({f"app-{index}": "hello" for index in range(APPLICATIONS)})
         theirs = measure(*helmfile.deploy, folder=helmfile.folder)
@@ -94,16 +94,16 @@ def large_inputs() -> Iterator[Comparison]:
         yield Comparison(
             "a CRD of 8,000 fields", cost_of("crd", [_crd("Large", 12)]), "a config map", small
         )
-        few, many = (cost_of(f"of-{it}", _config_maps(f"of-{it}", it)) for it in (30, 300))
-        yield Comparison("a manifest of 300 objects", many, "30", few)
+        few, many = (cost_of(f"of-{n}", _config_maps(f"of-{n}", n)) for n in (30, 300))
+        yield Comparison("a manifest of 300 objects", many, "30 objects", few)
 
         for what, source in (("wires on an instance", "note-{}"), ("misspelt wires", "nope-{}")):
             few, many = (_check(folder / "wires", count, source) for count in (200, 2000))
-            yield Comparison(f"`check`, 2,000 {what}", many, "200", few)
+            yield Comparison(f"`check`, 2,000 {what}", many, "200 wires", few)
 
 
 def distant_cluster() -> Iterator[Comparison]:
-    """On a control plane alone, so that only the API and its schema differ."""
+    """Measure the cost of API latency and many CRDs. The cluster has no node, so no pods run."""
     with private_sandbox("--no-node") as folder:
         instances = applications(APPLICATIONS)
         instances["cluster"]["args"] = {"quirks": {"runs_pods": False}}
@@ -122,7 +122,7 @@ def distant_cluster() -> Iterator[Comparison]:
             distant = _deploy(folder), _destroy(folder)
         for what, cost, other in zip(("first deploy", "destroy"), distant, bare, strict=True):
             yield Comparison(
-                f"{what}, with 120 CRDs and 30 ms to the API", cost, "with neither", other
+                f"{what}, with 120 CRDs and 30 ms of latency", cost, "no CRDs, no latency", other
             )
 
 
@@ -134,7 +134,7 @@ def fresh_checkout() -> Iterator[Comparison]:
     }
     for name, server in (("PostgreSQL", backends.postgres), ("S3", backends.s3)):
         with private_sandbox() as folder, server() as url:
-            contenders.equip(folder)
+            contenders.set_up_environment(folder)
             os.environ |= {"PULUMI_BACKEND_URL": url, "PULUMI_DIY_BACKEND_PARALLEL": "1"}
             one_stack = contenders.OneStack(folder)
             one_stack.write({f"app-{index}": "hello" for index in range(APPLICATIONS)})
@@ -147,7 +147,7 @@ def fresh_checkout() -> Iterator[Comparison]:
                 shutil.rmtree(graph / ".stackwire")
                 ours.append(_deploy(graph))
         what = f"nothing changed, from a fresh checkout, on {name}"
-        yield Comparison(what, middle(ours), "one stack there", middle(runs[1:]))
+        yield Comparison(what, median_cost(ours), "one Pulumi stack", median_cost(runs[1:]))
 
 
 SCENARIOS = (
@@ -170,8 +170,8 @@ def _destroy(folder: Path) -> Cost:
 
 def _workloads(count: int, ready_after: int) -> dict[str, Any]:
     found = {
-        name: it
-        for name, it in applications(count).items()
+        name: instance
+        for name, instance in applications(count).items()
         if not name.endswith(("service", "route"))
     }
     for name in found.keys() - {"cluster"}:
@@ -213,4 +213,4 @@ def _check(folder: Path, count: int, source: str) -> Cost:
     notes = {f"note-{index}": note for index in range(count)}
     write_graph(folder, {"cluster": _CLUSTER, **notes, "reader": reader})
     command: Command = ["sh", "-c", '"$0" check "$1"; test $? != 1', STACKWIRE, folder]
-    return middle(measure(command) for _ in range(_ROUNDS))
+    return median_cost(measure(command) for _ in range(_ROUNDS))

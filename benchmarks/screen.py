@@ -1,4 +1,4 @@
-"""The real designer on a pseudo-terminal of 160 by 48."""
+"""Drives `stackwire design` in a pseudo-terminal of 160 by 48 characters."""
 
 import os
 import select
@@ -34,7 +34,7 @@ class Screen:
             pass
 
     def response_to(self, keys: bytes) -> float:
-        """Return the milliseconds until the last byte of the repaint."""
+        """Send the keys, and return the milliseconds until the last byte of the repaint."""
         began = time.perf_counter()
         self._process.write(keys)
         self._read(5)

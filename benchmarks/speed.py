@@ -1,4 +1,4 @@
-"""Times Stackwire beside its peers, and as graphs grow. Prints the tables of docs/performance.md.
+"""Times Stackwire against other tools and on large graphs, for docs/performance.md.
 
 Usage: python -m benchmarks.speed [peers] [growth] [profile] [a scenario of real_clusters.py]...
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 from benchmarks import contenders, real_clusters
 from benchmarks.contenders import APPLICATIONS, PARALLEL, Contender
-from benchmarks.measuring import Command, Cost, cpu_by_program, measure, middle
+from benchmarks.measuring import Command, Cost, cpu_by_program, measure, median_cost
 from harness.commands import STACKWIRE, applications, kubectl, private_sandbox, write_graph
 from stackwire_engine.tools.catalogue import PULUMI
 
@@ -30,25 +30,25 @@ SCENARIOS = FIRST, NOTHING, PREVIEW, CHANGE, DESTROY = (
 _IMPORTS = "import click, psutil, pyrage, urllib3, yaml; from pydantic import BaseModel, Field"
 
 
-def beside_peers() -> None:
+def compare_with_peers() -> None:
     costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
     with private_sandbox() as folder:
-        contenders.equip(folder)
+        contenders.set_up_environment(folder)
         kinds = contenders.Stackwire, contenders.OneStack, contenders.Helmfile, contenders.Kubectl
         many_stacks = contenders.ManyStacks(folder)
         others = [kind(folder) for kind in kinds]
         expected: dict[str, Any] = {}
-        # In turns, so that a slow spell of the machine does not fall on one of them.
+        # The tools alternate, so that a slow period of the machine affects all of them equally.
         for contender in [*others, many_stacks, *others * (ROUNDS - 1)]:
             for scenario, cost in _round(contender, expected):
                 print(f"{contender.name}, {scenario}: {cost}", file=sys.stderr, flush=True)
                 costs[scenario, contender.name].append(cost)
-    medians = {key: middle(each) for key, each in costs.items()}
+    medians = {key: median_cost(rounds) for key, rounds in costs.items()}
     _table(
-        ["wall, CPU, memory", "Stackwire", *"ABCD"],
+        ["wall time, CPU time, memory", "Stackwire", *"ABCD"],
         [
-            [each, *(medians.get((each, name), "") for name in ("Stackwire", *"ABCD"))]
-            for each in SCENARIOS
+            [scenario, *(medians.get((scenario, name), "") for name in ("Stackwire", *"ABCD"))]
+            for scenario in SCENARIOS
         ],
     )
 
@@ -59,8 +59,8 @@ def beside_peers() -> None:
         return f"{times:.3g}"
 
     _table(
-        ["times quicker than", *"ABCD"],
-        [[each, *(ratio(each, peer) for peer in "ABCD")] for each in SCENARIOS],
+        ["Stackwire's speedup (below 1 is slower)", *"ABCD"],
+        [[scenario, *(ratio(scenario, peer) for peer in "ABCD")] for scenario in SCENARIOS],
     )
 
 
@@ -68,7 +68,7 @@ def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str
     def timed(scenario: str, commands: list[Command]) -> tuple[str, Cost]:
         cost = measure(*commands, folder=contender.folder)
         found = _live()
-        # The first contender sets what each scenario must leave in the cluster, ready or gone.
+        # Every tool must leave the same objects in the cluster as the first tool did.
         if (wanted := expected.setdefault(scenario, found)) != found:
             name = next(name for name in {**wanted, **found} if wanted.get(name) != found.get(name))
             raise RuntimeError(
@@ -104,17 +104,17 @@ def _live() -> dict[str, Any]:
     return found
 
 
-def as_graphs_grow() -> None:
+def measure_growth() -> None:
     """Measure how time grows with the number of instances.
 
-    One graph grows, on a control plane alone: no node holds that many pods.
+    One graph is grown in steps. The cluster has no node, because no node could run that many pods.
     """
     costs: dict[tuple[str, int], Cost] = {}
     with private_sandbox("--no-node") as folder:
 
         def cost_of(command: str, *flags: str, rounds: int = QUICK_ROUNDS) -> Cost:
             line = [STACKWIRE, command, str(folder / "graph"), "--sandbox", *flags]
-            return middle(measure(line) for _ in range(rounds))
+            return median_cost(measure(line) for _ in range(rounds))
 
         for size in (61, 100, 601, 1000):
             write_graph(folder / "graph", applications(size // 3))
@@ -129,7 +129,7 @@ def as_graphs_grow() -> None:
                     forced = "--yes", "--force", "--only=app-?", f"--parallel={parallel}"
                     costs["parallel", parallel] = cost_of("run-graph", *forced, rounds=1)
     bare, usage = (
-        middle(measure(command) for _ in range(QUICK_ROUNDS * 3))
+        median_cost(measure(command) for _ in range(QUICK_ROUNDS * 3))
         for command in ([sys.executable, "-c", ""], [STACKWIRE, "--help"])
     )
     pairs = {
@@ -149,11 +149,11 @@ def as_graphs_grow() -> None:
                 f"{times:.2g}",
             ]
         )
-    _table(["", "first", "second", "ratio"], rows)
-    runs = [(61, each, costs["parallel", each]) for each in (1, 4, 8)]
+    _table(["", "first case", "second case", "ratio"], rows)
+    runs = [(61, parallel, costs["parallel", parallel]) for parallel in (1, 4, 8)]
     runs += [(size, PARALLEL, costs["deploying", size]) for size in (100, 601, 1000)]
     _table(
-        ["instances", "`--parallel`", "peak MiB", "per running instance"],
+        ["instances", "`--parallel`", "peak MiB", "MiB per running instance"],
         [
             [
                 size,
@@ -169,18 +169,17 @@ def as_graphs_grow() -> None:
 def profile() -> None:
     """Measure where the CPU time goes, in a first deploy and in a run with nothing changed."""
     with private_sandbox("--no-node") as folder:
-        contenders.equip(folder)
+        contenders.set_up_environment(folder)
         instances = applications(5)
         write_graph(folder, instances)
         deploy = [STACKWIRE, "run-graph", str(folder), "--sandbox", "--yes", "--parallel=1"]
         spent = cpu_by_program(deploy)
         rows = {
-            f"`{name}`, for each instance": seconds / len(instances)
-            for name, seconds in spent.items()
+            f"`{name}`, per instance": seconds / len(instances) for name, seconds in spent.items()
         }
 
         def cpu(commands: Iterable[Command]) -> float:
-            return middle(measure(each, folder=folder) for each in commands).cpu_seconds
+            return median_cost(measure(command, folder=folder) for command in commands).cpu_seconds
 
         (folder / "Pulumi.yaml").write_text("name: profile\nruntime: python\n")
         pulumi = PULUMI.ensure(print).path
@@ -201,11 +200,12 @@ def profile() -> None:
 
 def compare(comparisons: Iterable[real_clusters.Comparison]) -> None:
     rows = []
-    for what, cost, beside, other in comparisons:
-        print(f"{what}: {cost}; {beside}: {other}", file=sys.stderr, flush=True)
-        rows.append([what, cost, beside, other, f"{cost.seconds / other.seconds:.2g}"])
+    for label, cost, baseline_label, baseline in comparisons:
+        print(f"{label}: {cost}; {baseline_label}: {baseline}", file=sys.stderr, flush=True)
+        ratio = f"{cost.seconds / baseline.seconds:.2g}"
+        rows.append([label, cost, baseline_label, baseline, ratio])
     if rows:
-        _table(["wall, CPU, memory", "Stackwire", "beside", "", "ratio of times"], rows)
+        _table(["scenario", "wall time, CPU time, memory", "baseline", "", "ratio"], rows)
 
 
 def _table(head: list[str], rows: list[list[Any]]) -> None:
@@ -218,13 +218,13 @@ def _table(head: list[str], rows: list[list[Any]]) -> None:
 
 
 if __name__ == "__main__":
-    # An installed wheel has its bytecode. A checkout may not.
+    # Compile the bytecode first. An installed wheel has it, but a checkout may not.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    for package in ("library", "units", "engine", "designer", "benchmarks"):
+    for package in ("library", "units", "engine", "sandbox", "importers", "designer", "benchmarks"):
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
-    parts = {"peers": beside_peers, "growth": as_graphs_grow, "profile": profile}
-    scenarios = {each.__name__: each for each in real_clusters.SCENARIOS}
+    parts = {"peers": compare_with_peers, "growth": measure_growth, "profile": profile}
+    scenarios = {scenario.__name__: scenario for scenario in real_clusters.SCENARIOS}
     chosen = sys.argv[1:] or [*parts, *scenarios]
-    for part in (each for each in chosen if each not in scenarios):
+    for part in (name for name in chosen if name not in scenarios):
         parts[part]()
-    compare(row for each in chosen if each in scenarios for row in scenarios[each]())
+    compare(row for name in chosen if name in scenarios for row in scenarios[name]())

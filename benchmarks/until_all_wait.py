@@ -1,4 +1,4 @@
-"""Runs a graph until all its workloads wait at once, and then stops it.
+"""Runs a graph until every workload is waiting for its pods, and then cancels the run.
 
 Usage: python -m benchmarks.until_all_wait GRAPH
 """
@@ -13,19 +13,19 @@ from stackwire_engine import Engine, Event, Interrupted, Progress
 
 def main(folder: str) -> None:
     graph = load(folder)
-    yet_to_wait = graph.instances.keys() - {"cluster"}
+    not_waiting = graph.instances.keys() - {"cluster"}
 
-    def hear(event: Event) -> None:
-        if isinstance(event, Progress) and event.instance in yet_to_wait:
-            yet_to_wait.remove(event.instance)
-            if not yet_to_wait:
+    def on_event(event: Event) -> None:
+        if isinstance(event, Progress) and event.instance in not_waiting:
+            not_waiting.remove(event.instance)
+            if not not_waiting:
                 engine.cancel()
 
-    engine = Engine(graph, parallel=PARALLEL, on_event=hear)
+    engine = Engine(graph, parallel=PARALLEL, on_event=on_event)
     with suppress(Interrupted):
         engine.run()
-    if yet_to_wait:
-        sys.exit(f"these never waited: {', '.join(yet_to_wait)}")
+    if not_waiting:
+        sys.exit(f"these instances never started waiting: {', '.join(not_waiting)}")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""A: a stack per instance, through the stock Automation API. Arguments: the verb, and how many at
-once.
+"""Contender A: one Pulumi stack per instance, through the stock Automation API.
+
+Usage: python -m benchmarks.peers.many_stacks up|preview|destroy PARALLEL
 """
 
 import json

@@ -1,4 +1,4 @@
-"""B: the program of one stack that holds everything."""
+"""Contender B: a Pulumi program that puts all applications in one stack."""
 
 import json
 from pathlib import Path

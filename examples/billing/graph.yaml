@@ -1,10 +1,11 @@
-# A second team's graph, in the first one's namespace. Run examples/platform first, then:
+# A second team's graph, which deploys into a namespace that examples/platform exports.
+# Run examples/platform first, then:
 #   stackwire run-graph examples/billing --sandbox
 format: 2
 name: billing
 
 imports:
-  platform: {graph: ../platform}  # From the environment of the same name.
+  platform: {graph: ../platform}  # Imports from the environment with the same name.
 
 instances:
   invoices:

@@ -8,7 +8,7 @@ class Login(Entity, type="local.login"):
 
 
 class LoginUnit(Unit, type="local.login"):
-    """A user with a password that is made once."""
+    """A user name, with a password that is generated once and then kept."""
 
     class Args(stackwire.Args):
         user: str = "admin"

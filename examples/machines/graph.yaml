@@ -5,7 +5,7 @@ instances:
     unit: aws.compute
     args:
       region: eu-west-1
-      admin_ranges: [203.0.113.0/24]  # Put in where you run Stackwire from.
+      admin_ranges: [203.0.113.0/24]  # Replace with the IP range that you run Stackwire from.
       public_ports: [30080]
   cluster:
     unit: k8s.provisioned-cluster

@@ -1,4 +1,4 @@
-"""A zone on a host that Stackwire does not know: PowerDNS, through its HTTP API."""
+"""Adds a DNS provider to Stackwire: a zone unit and a driver for PowerDNS's HTTP API."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +15,11 @@ class PowerDnsZone(Unit, type="powerdns.zone", lookup=True, providers=[]):
 
     class Args(stackwire.Args):
         name: str
-        """Like `example.com`. The sandbox makes its own zone of this name."""
+        """The zone's name, like `example.com`. The sandbox substitutes a zone of the same name."""
         api: str
-        """Like `https://dns.example.com:8081`."""
+        """The URL of the PowerDNS API, like `https://dns.example.com:8081`."""
         key: Secret
-        """Of the API."""
+        """The PowerDNS API key."""
 
     class Outputs(stackwire.Outputs):
         zone: Zone
@@ -46,14 +46,14 @@ class Driver(ZoneDriver):
         return None
 
     def change(self, changes: Sequence[RecordChange]) -> bool:
-        # This API has no conditions, so a last look must do.
+        # PowerDNS has no conditional updates, so check that the records are unchanged first.
         if any(self.read(each.name, each.type) != each.before for each in changes):
             return False
         self._call("PATCH", json={"rrsets": list(map(_as_rrset, changes))})
         return True
 
     def lag(self, name: str, record_type: str, values: frozenset[str]) -> str | None:
-        return None  # Its servers answer from the database that the API has written to.
+        return None  # No lag: PowerDNS serves records from the database that the API writes to.
 
     def _call(self, method: str, **body: Any) -> urllib3.BaseHTTPResponse:
         headers = {"X-API-Key": self.zone.secrets["key"].reveal()}

@@ -1,4 +1,4 @@
-"""Run with stock `pulumi up`. It deploys to kubectl's current context."""
+"""Uses Stackwire's units in plain Pulumi. `pulumi up` deploys to kubectl's current context."""
 
 import pulumi
 import pulumi_kubernetes as kubernetes
@@ -11,7 +11,7 @@ cluster = Component(
     ExistingClusterUnit, "cluster", ExistingClusterUnit.Args(namespace=config.get("namespace"))
 ).outputs.cluster
 
-# A resource of this program's own. Pulumi gives it a random suffix, so its name is an output.
+# An ordinary Pulumi resource. Pulumi adds a random suffix to its name, so the name is an output.
 own = kubernetes.core.v1.ConfigMap("own", metadata={"namespace": cluster.namespace})
 
 web = Component(

@@ -1,10 +1,10 @@
-# A company's set-up. Try it:
+# A whole company's setup, with several environments. Try it:
 #   stackwire run-graph examples/platform --sandbox --var tag=stable
 format: 2
 name: platform
 
 vars:
-  tag:  # CI passes it. Without --var, a run keeps the tag that was last deployed.
+  tag:  # CI passes the image tag. Without --var, a run keeps the tag that was last deployed.
   context: staging
   domain: platform.localhost
   tenants:
@@ -37,7 +37,7 @@ instances:
     unit: k8s.secret
     args: {generated: {SESSION_KEY: 32}}
 
-  # A new tag makes a new job, and the API rolls only once that has succeeded.
+  # A new tag creates a new Job. The API is updated only after that Job has succeeded.
   migrate:
     unit: k8s.workload
     args:
@@ -57,7 +57,7 @@ instances:
       service: {}
       route: {hosts: ["api.${{ vars.domain }}"]}
 
-  tenant:  # The instances tenant/acme, tenant/globex and so on.
+  tenant:  # A loop, which creates tenant/acme, tenant/globex and so on.
     unit: platform.tenant
     for_each: ${{ vars.tenants }}
     args:
@@ -67,7 +67,7 @@ instances:
       replicas: ${{ each.value.replicas }}
       api: http://${{ from.api.service.name }}:8080
 
-exports:  # examples/billing reads these.
+exports:  # examples/billing imports these outputs.
   namespace: shop
   api: api.service
 
@@ -77,7 +77,7 @@ environments:
 
   "pr-*":  # --env pr-124
     extends: staging
-    disposable: true  # destroy and --prune may delete its data.
+    disposable: true  # destroy and --prune may delete this environment's data.
     vars: {domain: "${{ environment }}.example.com"}
     instances:
       tenant: {for_each: {demo: {plan: free, replicas: 1}}}

@@ -1,7 +1,7 @@
 format: 1
 name: servers
 instances:
-  # Put in your own addresses, and each server's /etc/ssh/ssh_host_ed25519_key.pub.
+  # Fill in your servers' addresses, and each server's /etc/ssh/ssh_host_ed25519_key.pub.
   control-1:
     unit: ssh.existing-server
     args:
@@ -26,7 +26,7 @@ instances:
     unit: k8s.node-pool
     inputs: {cluster: control-plane, servers: [worker-1]}
 
-  # A new cluster has no ingress controller. This one listens on the workers' port 80.
+  # A new cluster has no ingress controller. This controller listens on port 80 of each worker.
   traefik-account:
     unit: k8s.service-account
     inputs: {cluster: cluster}

@@ -13,7 +13,7 @@ instances:
   db: {unit: postgres.server}
   orders: {unit: postgres.database, inputs: {server: db}}
   cache: {unit: valkey.server}
-  # Outside the namespace, and kept, so that the backups outlast a destroy.
+  # The S3 server is outside the namespace and has `keep`, so that the backups survive a destroy.
   storage: {unit: s3.server, inputs: {cluster: cluster}, args: {keep: true}}
   receipts: {unit: s3.bucket, inputs: {server: storage}}
   backups: {unit: s3.bucket, inputs: {server: storage}}
@@ -49,7 +49,8 @@ instances:
       route: {hosts: [shop.localhost]}
 
 environments:
-  # On a bare cluster, under a name of your own. First: stackwire secret set dns-key --env prod
+  # For a cluster with no ingress controller, on your own domain. First run:
+  #   stackwire secret set dns-key --env prod
   prod:
     instances:
       edge: {unit: traefik.controller, inputs: {cluster: cluster}, args: {redirect_to_https: true}}

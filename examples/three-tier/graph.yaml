@@ -1,4 +1,4 @@
-# A site that asks an API, which counts visits in a store. All three are busybox, so it runs in the sandbox:
+# A site that calls an API, which counts visits in a store. All three use busybox, so they run in the sandbox:
 #   stackwire run-graph examples/three-tier --sandbox
 format: 1
 name: three-tier
@@ -15,7 +15,7 @@ instances:
     unit: k8s.existing-cluster
     args: {context: my-cluster}
 
-  # In this namespace the wires are the network policy: the site cannot reach the store.
+  # In this isolated namespace, only wired workloads can connect, so the site cannot reach the store.
   visits:
     unit: k8s.namespace
     inputs: {cluster: cluster}

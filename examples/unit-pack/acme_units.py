@@ -7,17 +7,17 @@ from stackwire_units import kit
 
 
 class Banner(ConfigMap, type="acme.banner"):
-    """It is a config map, so any workload can mount it."""
+    """A config map with a web page. Any workload can mount a banner, as it can any config map."""
 
     title: str
 
 
 class BannerUnit(Unit, type="acme.banner", category="Acme"):
-    """A page with a title."""
+    """Creates a config map with a web page that shows a title."""
 
     class Args(stackwire.Args):
         title: str
-        """What the page says."""
+        """The text of the page."""
 
     class Inputs(stackwire.Inputs):
         cluster: Cluster
@@ -27,7 +27,7 @@ class BannerUnit(Unit, type="acme.banner", category="Acme"):
 
 
 def program(ctx: Context[BannerUnit]) -> BannerUnit.Outputs:
-    # Here, and not at the top: `check` and the designer load this module too.
+    # The SDK is slow to import, and `check` and the designer load this module too.
     from pulumi_kubernetes.core import v1
 
     cluster = ctx.inputs.cluster

@@ -1,1 +1,1 @@
-"""Seeded campaigns that drive the real command, and check the world after every step."""
+"""Seeded random tests that run the real command, and check the live objects after every step."""

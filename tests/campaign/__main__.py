@@ -1,7 +1,7 @@
-"""Runs a campaign in a sandbox of its own, and exits with 1 if a rule is broken.
+"""Runs a randomized test campaign in a private sandbox, and exits with 1 if a check fails.
 
-`objects` edits one graph of Kubernetes objects under API faults. `data` edits two graphs with real
-databases, volumes and backups, and needs the sandbox's node.
+`objects` edits one graph of Kubernetes objects while API errors are injected. `data` edits two
+graphs with real databases, volumes and backups, and needs a sandbox that runs pods.
 """
 
 import argparse
@@ -25,7 +25,7 @@ def main() -> int:
     is_data = args.campaign == "data"
     options = {"release": [args.release], "scenario": [args.scenario], "kind": args.kind}
     flags = [f"--{name} {value}" for name, values in options.items() for value in values if value]
-    os.environ["STACKWIRE_REGISTRIES"] = "127.0.0.1"  # The sandbox asks no real registry.
+    os.environ["STACKWIRE_REGISTRIES"] = "127.0.0.1"  # Keeps the sandbox from real registries.
     with private_sandbox("--no-policies" if is_data else "--no-node") as folder:
         kubeconfig = Path(os.environ["KUBECONFIG"])
 
@@ -50,9 +50,11 @@ def main() -> int:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog=_PROGRAM, description=__doc__)
     parser.add_argument("campaign", nargs="?", choices=["objects", "data"], default="objects")
-    parser.add_argument("--steps", type=int, help="by default 500 for objects, and 300 for data")
     parser.add_argument(
-        "--seed", type=int, default=1, help="of the first episode; later episodes count up"
+        "--steps", type=int, help="number of steps (default: 500 for objects, 300 for data)"
+    )
+    parser.add_argument(
+        "--seed", type=int, default=1, help="seed of the first episode; later episodes count up"
     )
     parser.add_argument(
         "--release", metavar="COMMIT", help="test this commit, and not the working tree"

@@ -1,4 +1,4 @@
-"""Kills runs at random moments, and checks that one more command converges with no hand work.
+"""Kills runs at random moments, and checks that the next command recovers without manual work.
 
 Usage: python -m tests.campaign.kills [ROUNDS [SEED]]
 """
@@ -20,7 +20,7 @@ import psutil
 from harness.commands import STACKWIRE, kubectl, private_sandbox, run
 
 Apps = dict[str, str]
-"""Each application's name, with its greeting."""
+"""Maps each application's name to its greeting."""
 
 _MARK = "FAULT_CAMPAIGN"
 _VICTIMS: dict[str, Callable[[psutil.Process, int], bool]] = {
@@ -94,7 +94,7 @@ def _write(folder: Path, apps: Apps) -> None:
 
 
 def _kill_during(folder: Path, command: str, victim: str, delay: float) -> bool:
-    """Kill a command midway. Return False if it had ended by then, which does not count."""
+    """Kill a command midway. Return False if the command had already ended."""
     flags = ["--yes", "--prune"] if command == "run-graph" else ["--yes"]
     env = os.environ | {_MARK: str(folder)}
     quiet = subprocess.DEVNULL
@@ -102,16 +102,17 @@ def _kill_during(folder: Path, command: str, victim: str, delay: float) -> bool:
         [STACKWIRE, command, folder, *flags], env=env, stdout=quiet, stderr=quiet
     ) as process:
         time.sleep(delay)
-        doomed = []
-        for each in _marked(folder):
+        victims = []
+        for candidate in _campaign_processes(folder):
             with suppress(psutil.NoSuchProcess):
-                if _VICTIMS[victim](each, process.pid):
-                    each.suspend()  # All first, so that none can tidy up after another.
-                    doomed.append(each)
-        for each in doomed:
+                if _VICTIMS[victim](candidate, process.pid):
+                    # Suspend all before killing any, so that none can clean up after another.
+                    candidate.suspend()
+                    victims.append(candidate)
+        for suspended in victims:
             with suppress(psutil.NoSuchProcess):
-                each.kill()
-    return bool(doomed) and process.returncode != 0
+                suspended.kill()
+    return bool(victims) and process.returncode != 0
 
 
 def _recover(folder: Path, apps: Apps) -> None:
@@ -129,12 +130,14 @@ def _recover(folder: Path, apps: Apps) -> None:
             f"Service/{name}-service": "",
         }
         expected[f"Ingress/{name}-route"] = f"h{greeting}.localhost"
-    if (found := _live()) != expected or _marked(folder):
-        raise RuntimeError(f"expected {expected}\nfound {found}\nstill running: {_marked(folder)}")
+    if (found := _live()) != expected or _campaign_processes(folder):
+        raise RuntimeError(
+            f"expected {expected}\nfound {found}\nstill running: {_campaign_processes(folder)}"
+        )
 
 
 def _live() -> dict[str, str]:
-    def telling(item: Any) -> str:
+    def edited_content(item: Any) -> str:
         if item["kind"] == "Deployment":
             return str(item["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"])
         return str(item["spec"]["rules"][0]["host"]) if item["kind"] == "Ingress" else ""
@@ -144,16 +147,18 @@ def _live() -> dict[str, str]:
         "deployments,secrets,services,ingresses",
         "--field-selector=metadata.name!=kubernetes",
     )["items"]
-    return {f"{item['kind']}/{item['metadata']['name']}": telling(item) for item in items}
+    return {f"{item['kind']}/{item['metadata']['name']}": edited_content(item) for item in items}
 
 
-def _marked(folder: Path) -> list[psutil.Process]:
+def _campaign_processes(folder: Path) -> list[psutil.Process]:
     running = (
-        each
-        for each in psutil.process_iter(["environ", "status"])
-        if each.info["status"] != psutil.STATUS_ZOMBIE
+        process
+        for process in psutil.process_iter(["environ", "status"])
+        if process.info["status"] != psutil.STATUS_ZOMBIE
     )
-    return [each for each in running if (each.info["environ"] or {}).get(_MARK) == str(folder)]
+    return [
+        process for process in running if (process.info["environ"] or {}).get(_MARK) == str(folder)
+    ]
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Plays episodes, and reports their tally and their violations."""
+"""Runs a campaign's episodes, and reports their counts and their failed checks."""
 
 import time
 from collections import Counter, defaultdict
@@ -9,12 +9,12 @@ from typing import Protocol
 
 
 class Violation(Exception):
-    """The product has broken one of the campaign's rules."""
+    """One of the campaign's checks of Stackwire has failed."""
 
 
 class Episode(Protocol):
     tally: Counter[str]
-    """By keys like `rename: refused`. The report has one line for each text before a colon."""
+    """Counts, by keys like `rename: refused`. The report groups by the text before the colon."""
     steps: int
     """How many steps have begun."""
 
@@ -24,14 +24,14 @@ class Episode(Protocol):
 @dataclass(frozen=True)
 class Campaign:
     new_episode: Callable[[int, Callable[[str], None]], Episode]
-    """Takes a seed, and a function that prints a line."""
+    """Creates an episode, given a seed and a function that prints a line."""
     steps_per_episode: int
     episodes_at_once: int
     command: str
-    """What replays an episode, given `--seed` and `--steps`."""
+    """The command line that replays an episode when `--seed` and `--steps` are added."""
 
     def play(self, steps: int, first_seed: int) -> bool:
-        """Play the steps and print the report. Return whether no rule was broken."""
+        """Run the steps and print the report. Return whether all checks passed."""
         began = time.monotonic()
         lengths = [
             min(self.steps_per_episode, steps - done)
@@ -39,7 +39,7 @@ class Campaign:
         ]
         seeds = range(first_seed, first_seed + len(lengths))
         with ThreadPoolExecutor(self.episodes_at_once) as pool:
-            # Ctrl-C stops only the main thread, so a long episode is better played there.
+            # Ctrl-C interrupts only the main thread, so sequential episodes run in that thread.
             play_all = map if self.episodes_at_once == 1 else pool.map
             played = list(play_all(self._play_episode, seeds, lengths))
         violations = [violation for _, violation in played if violation]

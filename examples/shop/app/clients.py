@@ -1,4 +1,4 @@
-"""Just enough of PostgreSQL, Valkey and S3 to run on a stock Python image, with nothing to build.
+"""Minimal PostgreSQL, Valkey and S3 clients, so that the example runs on a stock Python image.
 
 A real application would give ORDERS_URL and CACHE_URL to its usual libraries.
 """
@@ -26,7 +26,7 @@ def _connect(wire: str) -> io.BufferedRWPair:
             with socket.create_connection(address, timeout=30) as connection:
                 return connection.makefile("rwb")
         except ConnectionRefusedError:
-            time.sleep(0.5)  # A new pod's network policies take a moment.
+            time.sleep(0.5)  # Network policies take a moment to apply to a new pod.
     raise ConnectionRefusedError(address)
 
 
@@ -100,7 +100,7 @@ def command(wire: str, *words: str) -> None:
 
 
 def put_object(wire: str, name: str, content: bytes) -> None:
-    """Store an object in the bucket, signed as AWS's version 4 has it."""
+    """Store an object in the bucket, with an AWS Signature Version 4 request."""
     now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     path = f"/{_part(wire, 'DATABASE')}/{name}"
     digest = hashlib.sha256(content).hexdigest()

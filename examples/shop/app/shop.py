@@ -1,6 +1,6 @@
 """A shop: a page that takes orders, and a worker that writes their receipts.
 
-Its connections come as ORDERS_HOST, CACHE_PASSWORD and so on, from the wires of those names.
+The wired connections `orders` and `cache` provide ORDERS_HOST, CACHE_PASSWORD and so on.
 """
 
 import signal
@@ -22,7 +22,7 @@ def migrate() -> None:
 
 def work() -> None:
     while True:
-        command("CACHE", "BLPOP", "placed", "5")  # Wakes it at once; the table is the truth.
+        command("CACHE", "BLPOP", "placed", "5")  # Only a wake-up; orders come from the table.
         for number, item in query("ORDERS", "SELECT id, item FROM orders WHERE status = 'placed'"):
             put_object("RECEIPTS", f"{number}.txt", f"Thank you for buying {item}.\n".encode())
             query("ORDERS", "UPDATE orders SET status = 'sent' WHERE id = $1", number)

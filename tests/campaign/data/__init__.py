@@ -1,1 +1,1 @@
-"""The campaign for data: two graphs that share a PostgreSQL server and a bucket."""
+"""The data-loss campaign, which edits two graphs that share a PostgreSQL server and a bucket."""

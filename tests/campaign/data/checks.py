@@ -1,4 +1,4 @@
-"""The checks that need only one command, and the world before and after that command."""
+"""Checks of one command's result against snapshots taken before and after the command."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,11 +19,11 @@ def check_command(result: Result, before: Snapshot, after: Snapshot) -> Iterator
     if result.refused_losses:
         yield from _check_refusal(result, before, after)
     if result.status == 0 and command.deploys_whole_graph:
-        yield from (f"exit 0, and {fault}" for fault in _mismatches(command.graph, after))
+        yield from (f"exit 0, and {mismatch}" for mismatch in _mismatches(command.graph, after))
     if result.status == 0 and command.verb == "destroy":
         remaining = _expected_objects(command.graph) & after.objects.keys()
         yield from (f"exit 0, and {_label(key)} is left over" for key in remaining)
-    if (way_back := result.document.get("rollback")) and not way_back["ok"]:
+    if (rollback := result.document.get("rollback")) and not rollback["ok"]:
         yield "the rollback of an atomic run failed"
     if not command.has("--recreate"):
         yield from _dangling_references(after)

@@ -1,4 +1,4 @@
-"""Runs the real command, and kills it on request."""
+"""Runs the real `stackwire` command, and optionally kills it midway."""
 
 import json
 import os
@@ -33,7 +33,7 @@ class Kill:
 class Command:
     verb: Literal["run-graph", "rollback", "destroy", "rotate", "backup", "restore"]
     graph: Graph
-    """What the command is to deploy or destroy. For a rollback, the revision's graph."""
+    """The graph that the command deploys or destroys. For a rollback, the revision's graph."""
     words: tuple[str, ...] = ()
 
     def __str__(self) -> str:
@@ -82,18 +82,18 @@ class Result:
 
     @property
     def failures(self) -> dict[str, str]:
-        """The reason for each instance that failed."""
+        """The failure reason of each failed instance, by instance name."""
         steps = self.document.get("instances", {})
         return {name: step["reason"] for name, step in steps.items() if step["result"] == "failed"}
 
     def transcript(self) -> str:
         """Return the command, its stderr, and the parts of its JSON that stderr does not repeat."""
-        way_back = self.document.get("rollback") or {}
+        rollback = self.document.get("rollback") or {}
         details = {
             "data_loss": self.document.get("data_loss"),
             "failures": self.failures,
-            "rollback's error": way_back.get("error"),
-            "rollback's failures": replace(self, document=way_back).failures,
+            "rollback's error": rollback.get("error"),
+            "rollback's failures": replace(self, document=rollback).failures,
         }
         lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in details.items() if value)
         return f"$ {self.command}\n{self.stderr}{lines}exit {self.status}"
@@ -130,7 +130,7 @@ def execute(site: Site, command: Command, kill: Kill | None = None) -> Result:
 
 
 def _kill(process: "subprocess.Popen[str]", *, with_children: bool) -> None:
-    """Kill the command. Its children end before this returns, so that the world holds still."""
+    """Kill the command, and end its children too, so that nothing changes during the checks."""
     command = psutil.Process(process.pid)
     command.suspend()  # A running command could start a child that is not in the list.
     children = command.children(recursive=True)

@@ -1,4 +1,4 @@
-"""One episode: both graphs are deployed, taken through the steps, and must then converge."""
+"""One episode of the data campaign: deploy both graphs, take random steps, and redeploy."""
 
 import random
 from collections import Counter
@@ -28,7 +28,7 @@ class DataEpisode:
         kinds: Collection[str] = (),
         scenario: str | None = None,
     ) -> None:
-        """`kinds` restricts the random steps. A `scenario` takes the place of those steps."""
+        """`kinds` restricts the random steps. A `scenario` replaces them with fixed steps."""
         self.tally = Counter[str]()
         self.steps = 0
         self._folder = folder

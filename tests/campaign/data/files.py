@@ -30,14 +30,14 @@ _LEAP_DAY = "0 0 29 2 *"
 
 @dataclass(frozen=True)
 class Site:
-    """Where one episode's files and objects are."""
+    """The locations of one episode's files, namespaces and servers."""
 
     folder: Path
     kubeconfig: Path
     prefix: str
-    """Of the names of the episode's graphs and namespaces."""
+    """The prefix of the names of the episode's graphs and namespaces."""
     ports: dict[str, int]
-    """Of the servers on loopback."""
+    """The port of each PostgreSQL server on loopback, by the server's name."""
 
     @property
     def job_log(self) -> Path:

@@ -7,12 +7,12 @@ from tests.campaign.data.model import Location
 
 
 class JobInputs(NamedTuple):
-    """What makes a Job new. Each edit of the Job's args gives it another version."""
+    """The inputs whose change must rerun the Job. Each edit of the Job's args changes `version`."""
 
     version: int
     database: Location | None
     first_row: str
-    """Tells a database from an earlier database of the same name."""
+    """The database's first row, which differs from that of an earlier database of this name."""
 
 
 class JobHistory:
@@ -59,7 +59,7 @@ class JobHistory:
             self._has_failed = job.fails
             self._completed = None if job.fails else inputs
             self._succeeded |= set() if job.fails else {inputs}
-        # After a way back to other inputs, the inputs that last ran are new to the state again.
+        # After a rollback to other inputs, the state treats the inputs that last ran as new again.
         went_back = "rollback" in result.document and result.document["rollback"]
         is_rolled_back = command.verb == "rollback" and inputs != self._completed
         if went_back or is_rolled_back or (is_asked and result.outcome == "killed" and not runs):

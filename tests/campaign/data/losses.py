@@ -30,7 +30,7 @@ Keep = Literal["no", "itself", "by its server"]
 
 @dataclass
 class Record:
-    """What the graphs have said about one location."""
+    """The names and settings that the graphs have declared for one piece of data."""
 
     role: Role
     ids: set[str] = field(default_factory=set)
@@ -42,13 +42,13 @@ class Record:
 
 
 class Ledger:
-    """The rows and files that must still be there, and who may delete them."""
+    """Tracks the rows and files that must still exist, and which commands may delete them."""
 
     def __init__(self) -> None:
         self.contents: dict[Location, set[str]] = {}
         self._records: dict[Location, Record] = {}
         self._deployed: dict[Role, dict[str, Location]] = {"platform": {}, "team": {}}
-        """By id, the data that the graph's state is sure to record."""
+        """The data that each graph's state certainly records, by instance id."""
         self._container_names = defaultdict[str, set[str]](set, {NAMESPACE: {NAMESPACE}})
         self._kept_servers: set[str] = set()
 
@@ -71,8 +71,8 @@ class Ledger:
             # An instance's settings may also count for the data that the instance had before.
             for record in self._records.values():
                 if record.role == graph.role and data.id in record.ids:
-                    # An instance that has left the file goes by its id, with a suffix if the file
-                    # has given that name to something else.
+                    # An instance that was removed from the file is named by its id, with a suffix
+                    # if another instance in the file has that name.
                     by_id = data.id.replace("/", "-")
                     record.instances |= {data.instance, by_id, f"{by_id}.left"}
                     record.groups.add(data.group)
@@ -99,7 +99,7 @@ class Ledger:
                 record.backups.add("")
 
     def check(self, result: Result, before: Snapshot, after: Snapshot) -> list[str]:
-        """Return the violations, and accept the world as it is now."""
+        """Return the command's violations, and take `after` as the new expected contents."""
         violations = [
             *self._recreated(result, before, after),
             *self._lost(result, before, after),
@@ -140,7 +140,7 @@ class Ledger:
     def _objection(
         self, location: Location, result: Result, before: Snapshot, after: Snapshot
     ) -> str | None:
-        """Return why the command may not delete the data, if it may not."""
+        """Return why the command may not delete the data, or None if the command may."""
         record = self._records[location]
         names = set(result.command.values("--allow-data-loss"))
         if record.protect == {True}:

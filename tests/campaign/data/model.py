@@ -19,7 +19,7 @@ HOSTS = ("host-a", "host-b")
 
 
 class Location(NamedTuple):
-    """Where data is in the world, whichever instance declares the data."""
+    """The location of a live piece of data, independent of the instance that declares the data."""
 
     kind: Literal["Database", "Bucket", "Backups", "PersistentVolumeClaim", "Secret"]
     parent: str
@@ -62,17 +62,17 @@ class Declaration:
     protect: bool
     keep: bool
     backup: str
-    """The name of the backups that are taken of this data, if any are."""
+    """The name of this data's set of backups, or an empty string if the data has no backup."""
 
 
 @dataclass(frozen=True)
 class Graph:
     role: Role
     instances: dict[str, Instance]
-    """By id."""
+    """The graph's instances, by id."""
     host: str = HOSTS[0]
     namespace: str = NAMESPACE
-    """Of the app, its volumes and its config map."""
+    """The namespace of the app, its volumes and its config map."""
 
     def changed(self, instance_id: str, **fields: Any) -> "Graph":
         instance = replace(self.instances[instance_id], **fields)

@@ -1,4 +1,4 @@
-"""Runs commands on the two graphs as their operator would, and checks the world after each."""
+"""Runs commands on the two graphs as a user would, and checks the live data after each command."""
 
 import time
 from collections import Counter
@@ -15,7 +15,7 @@ from tests.campaign.data.world import Snapshot, World
 from tests.campaign.runner import Violation
 
 _MOST_ROWS = 3
-"""Per location. More rows would make each reading slower, and show nothing more."""
+"""The most rows to write to one location. More rows would only slow down the checks."""
 
 
 class Operator:
@@ -23,14 +23,14 @@ class Operator:
         self.site = site
         self.say = say
         self.files = first_graphs()
-        """What each graph's file says."""
+        """The current contents of each graph file."""
         self.last_good = dict(self.files)
-        """What each file said when it was last deployed whole."""
+        """The contents of each graph file when it was last deployed completely."""
         self.revisions: dict[Role, dict[int, Graph]] = {"platform": {}, "team": {}}
         self.converged: set[Role] = set()
         """The graphs whose last change was a successful run of the whole file, with `--prune`."""
         self.results: list[Result] = []
-        """Of the current step's commands."""
+        """The results of the current step's commands."""
         self.ledger = Ledger()
         self.world = World(
             site,
@@ -42,7 +42,7 @@ class Operator:
         )
         self.snapshot = Snapshot({})
         self.numbers = count(2)
-        """For names and versions that have not been used."""
+        """A source of unused numbers, for new names and versions."""
         self._rows = count(1)
         self._jobs = JobHistory()
         self._tally = tally
@@ -117,7 +117,7 @@ class Operator:
         return result
 
     def converge(self, role: Role) -> None:
-        """Deploy the file with a Job that works, or else the last good file."""
+        """Deploy the graph file with a working Job. If that fails, deploy the last good file."""
         if role in self.converged:
             return
         for graph in (self.files[role], self.last_good[role]):
@@ -148,7 +148,7 @@ class Operator:
         return Violation("\n".join([*causes, *map(Result.transcript, self.results), *files]))
 
     def _unexplained(self, result: Result) -> list[str]:
-        """Every graph is valid, so only a failing Job or the rule for data may stop a command."""
+        """Return a violation unless a failing Job or a data safety rule explains a stopped run."""
         graph = result.command.graph
         if result.outcome == "failed":
             failing = {job.name for job in graph.enabled("job").values() if job.fails}

@@ -1,4 +1,4 @@
-"""Fixed steps, each of which breaks the rule for data on release 0.2.0."""
+"""Fixed scenarios, in each of which release 0.2.0 breaks a data safety rule."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,21 +9,21 @@ from tests.campaign.data.operator import Operator
 
 
 def _recreate_server(operator: Operator) -> Result:
-    """The platform recreates its server, on which the team has a protected database."""
+    """Recreate the platform graph's server while the team graph has a protected database on it."""
     _deploy(operator, operator.files["team"].changed("orders", protect=True))
     words = ("--recreate", SERVER, "--allow-data-loss", SERVER)
     return operator.run_with_consent(operator.run_graph("platform", *words))
 
 
 def _change_host(operator: Operator) -> Result:
-    """An existing server with a protected database gets another address."""
+    """Change the address of an existing server that has a protected database."""
     _deploy(operator, operator.files["team"].changed("archive", protect=True))
     operator.edit(replace(operator.files["team"], host=HOSTS[1]))
     return operator.run(operator.run_graph("team"))
 
 
 def _fail_atomically(operator: Operator) -> Result:
-    """A Job that succeeded is changed to a Job that fails, under `--atomic`."""
+    """Change a Job that succeeded into a Job that fails, and deploy with `--atomic`."""
     # Release 0.2.0 would retry the Job six times, which takes ten minutes.
     team = operator.files["team"].changed("migrate", version=next(operator.numbers), retries=0)
     _deploy(operator, team)

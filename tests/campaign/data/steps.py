@@ -1,4 +1,4 @@
-"""The kinds of step. A step edits a file or the world, and then runs one or more commands."""
+"""The kinds of random step. A step changes a graph file or live data, and then runs commands."""
 
 import random
 import shutil
@@ -27,7 +27,7 @@ _EDITS_TO_INTERRUPT: list[Edit] = [
 
 @dataclass
 class Step:
-    """Each kind of step returns its deciding command's result, or None if it does not apply."""
+    """One method per kind of step. Each returns its main command's result, or None if skipped."""
 
     operator: Operator
     role: Role
@@ -119,14 +119,14 @@ class Step:
         """Take a backup, write a row, and restore. Half of the restores are killed."""
         operator = self.operator
         operator.converge(self.role)
-        backed_up = [it for it in self.graph.declarations() if it.backup and not it.protect]
+        backed_up = [data for data in self.graph.declarations() if data.backup and not data.protect]
         if not backed_up:
             return None
         data = self.rng.choice(backed_up)
         taken = operator.run(Command("backup", self.graph, (data.instance,)))
         [step] = taken.document["instances"].values()
         saved = set(operator.snapshot.data[data.location])
-        # The ledger does not have this row, so the restore may take it away.
+        # The ledger does not track this row, so the restore is allowed to remove it.
         newer = operator.world.write([data.location], f"row9{next(operator.numbers)}")[
             data.location
         ]
@@ -151,15 +151,15 @@ class Step:
         edit = self.rng.choice([Editor.rename_object, Editor.rewire_database])
         edited = edit(Editor(self.graph, self.rng, operator.numbers))
         moves = [
-            (old[it.id], it)
-            for it in (edited[0].declarations() if edited else ())
-            if it != old[it.id]
+            (old[new.id], new)
+            for new in (edited[0].declarations() if edited else ())
+            if new != old[new.id]
         ]
         jobs = self.graph.enabled("job").values()
         if not (edited and moves) or any(
             source.location.kind not in ("Database", "PersistentVolumeClaim")
             or target.location in operator.snapshot.data
-            or source.id in {job.database for job in jobs}  # The Job's history goes by location.
+            or source.id in {job.database for job in jobs}  # Job runs are tracked by location.
             for source, target in moves
         ):
             return None
@@ -174,11 +174,13 @@ class Step:
         if result.outcome == "killed":
             for source, _ in moves:
                 operator.ledger.contents.pop(source.location, None)
-            for location in rows:  # An unfinished copy is made anew.
+            for location in rows:  # The next run recreates an unfinished copy.
                 operator.ledger.contents.pop(location, None)
             result = operator.run(command)
-        if result.status != 0 or any(not rows[it] <= operator.snapshot.data[it] for it in rows):
-            raise operator.violation("the move has not brought all the data along")
+        if result.status != 0 or any(
+            not moved <= operator.snapshot.data[location] for location, moved in rows.items()
+        ):
+            raise operator.violation("the move did not copy all of the data")
         return result
 
     def drop_by_hand(self) -> Result | None:
@@ -229,7 +231,7 @@ class Step:
         return True
 
     def _run(self, command: Command, kill: Kill | None = None) -> Result:
-        """Run a command, at times with consent that is too wide or is for something else."""
+        """Run a command, sometimes with an `--allow-data-loss` that is too broad or unrelated."""
         if self.rng.random() < 0.25:
             names = [instance.name for instance in self.graph.enabled("server", "app").values()]
             command = command.plus("--allow-data-loss", self.rng.choice(["*", "*", *names]))
@@ -241,7 +243,7 @@ class Step:
         )
 
     def _reverting(self, result: Result) -> Result:
-        """Take back an edit that stays refused."""
+        """Revert the graph file to its last good version if the command was refused."""
         if result.outcome == "refused":
             self.operator.edit(self.operator.last_good[self.role])
         return result

@@ -17,7 +17,7 @@ from tests.campaign.data.model import HOME, HOSTS, NAMESPACE, SERVER, STORAGE, L
 
 _KINDS = "namespaces,pv,pvc,secrets,configmaps,deployments,statefulsets,cronjobs,jobs,pods"
 _SECONDS_TO_COME_TO_REST = 40
-# Without the copies that a killed restore or move leaves until the next command.
+# Excludes the temporary copies that a killed restore or move leaves until the next command.
 _DATABASES = "SELECT datname FROM pg_database WHERE datname !~ '^(postgres|template|stackwire_)'"
 _READ_DATABASES = f"""names=$(psql -Atc "{_DATABASES}")
 for name in $names; do echo $name $(psql -d $name -Atc 'TABLE written' 2> /dev/null); done
@@ -40,7 +40,7 @@ _READ_BUCKETS = f"""walk() {{
 
 @dataclass
 class Snapshot:
-    """The world at one moment."""
+    """The live objects and their data at one moment."""
 
     objects: dict[tuple[str, str, str], Any]
     """The live Kubernetes objects, by kind, namespace and name."""
@@ -99,7 +99,7 @@ class World:
         return snapshot
 
     def write(self, locations: Iterable[Location], text: str) -> dict[Location, str]:
-        """Add a row or a file to each location that takes one. Return what `read` must find."""
+        """Add a row or a file to each writable location. Return what `read` must find."""
         written = {}
         scripts: dict[str, list[str]] = {SERVER: [], STORAGE: []}
         for location in locations:

@@ -1,3 +1,1 @@
-"""A seeded campaign of random edits, flags and API faults, held against a model of what must never
-be lost.
-"""
+"""Random edits, flags and API errors, checked against a model of the objects that must survive."""

@@ -1,4 +1,4 @@
-"""One graph's life under the campaign: it is deployed, edited step by step, and destroyed."""
+"""One episode of the objects campaign: a graph is deployed, edited step by step, and destroyed."""
 
 import json
 import os
@@ -16,10 +16,17 @@ from harness.commands import STACKWIRE
 from stackwire_units.kit.k8s.api import Api
 from stackwire_units.kit.k8s.kubeconfig import load_kubeconfig
 from tests.campaign.objects.edits import Editor, Flags
-from tests.campaign.objects.model import CHART, PLANTED_VARIABLE, Object, Things, graph_of, telling
+from tests.campaign.objects.model import (
+    CHART,
+    PLANTED_VARIABLE,
+    Instances,
+    Object,
+    edited_content,
+    graph_of,
+)
 from tests.campaign.runner import Violation
 
-World = dict[Object, dict[str, Any]]
+LiveObjects = dict[Object, dict[str, Any]]
 
 _PLANTED = "planted-e5d1c9a7"
 _KINDS = {
@@ -56,37 +63,37 @@ class ObjectEpisode:
             (self._folder / "kubeconfig").write_text(proxy.kubeconfig())
             edit = self._editor.begin()
             flags = Flags()
-            last_good = dict(self._editor.things)
+            last_good = dict(self._editor.declared)
             for _ in range(steps):
                 if self._step(edit, flags, proxy):
-                    last_good = dict(self._editor.things)
+                    last_good = dict(self._editor.declared)
                 elif self._rng.random() < 0.6:
-                    self._editor.things = dict(last_good)
+                    self._editor.declared = dict(last_good)
                 edit = self._editor.edit()
-                flags = self._editor.flags(self._departed())
+                flags = self._editor.flags(self._removed())
             proxy.fault = no_fault
-            self._wind_up()
+            self._finish()
 
     def _step(self, edit: str, flags: Flags, proxy: FaultyApi) -> bool:
         """Make one edit and run it. Return whether the run succeeded."""
-        things = self._editor.things
+        declared = self._editor.declared
         self.steps += 1
-        self._write(things)
-        planted = self._plant_a_secret(things)
+        self._write(declared)
+        planted = self._plant_a_secret(declared)
         [status] = self._rng.choices([None, 429, 503], [7, 2, 1])
         share = 0.25 if status == 429 else 0.03
         proxy.fault = at_random(status, share, self._rng.randrange(10**6)) if status else no_fault
-        before = self._world()
+        before = self._live_objects()
         faults = proxy.faults
         done = self._command("run-graph", *flags.words())
         self._say(
             f"{edit}{planted} | {' '.join(flags.words())} | {status or 'no'} faults | "
             f"exit {done.returncode}"
         )
-        after = self._world()
-        broken = [*self._losses(things, flags, before, after), *self._leaks(done)]
+        after = self._live_objects()
+        broken = [*self._losses(declared, flags, before, after), *self._leaks(done)]
         if done.returncode == 0:
-            broken += self._mismatches(things, flags, after)
+            broken += self._mismatches(declared, flags, after)
         elif done.returncode != 1 or "Traceback" in done.stderr or 'File "' in done.stdout:
             broken.append("the command did not fail in an orderly way")
         if broken:
@@ -95,71 +102,79 @@ class ObjectEpisode:
         self.tally["API faults"] += proxy.faults - faults
         return done.returncode == 0
 
-    def _wind_up(self) -> None:
+    def _finish(self) -> None:
         """End the episode.
 
-        Whatever the steps have left, a sound graph with every consent must converge, and then be
-        destroyed.
+        Whatever state the steps have left, a valid graph must deploy when every loss and adoption
+        is allowed. That graph must then be destroyed completely.
         """
-        things = self._editor.things
-        made = {thing.name for thing in things.values() if thing.kind == "namespace"}
+        declared = self._editor.declared
+        made = {instance.name for instance in declared.values() if instance.kind == "namespace"}
         sound = {
-            name: replace(thing, is_protected=False, follows_a_typo=False, is_wired=True)
-            for name, thing in things.items()
-            if thing.namespace in ("", self._home, *made)
+            name: replace(instance, is_protected=False, has_broken_dependency=False, is_wired=True)
+            for name, instance in declared.items()
+            if instance.namespace in ("", self._home, *made)
         }
         self._write(sound)
         everything = ("--adopt=*", "--allow-data-loss=*")
-        # What left the file while it was protected can only be put back, or forgotten.
-        if protected := [name for name in self._departed(sound) if self._was_protected(name)]:
+        # A protected instance that was removed from the file can only be restored or forgotten.
+        if protected := [name for name in self._removed(sound) if self._was_protected(name)]:
             self._require(self._command("forget", *protected))
         self._require(self._command("run-graph", *everything))
-        if mismatches := list(self._mismatches(sound, Flags(), self._world())):
+        if mismatches := list(self._mismatches(sound, Flags(), self._live_objects())):
             raise Violation("\n".join(mismatches))
         self._require(self._command("destroy", "--allow-data-loss=*"))
         if left := [
-            str(each)
-            for thing in sound.values()
-            for each in thing.objects()
-            if each in self._world()
+            str(key)
+            for instance in sound.values()
+            for key in instance.objects()
+            if key in self._live_objects()
         ]:
             raise Violation(f"destroy has left {', '.join(left)}")
 
-    def _losses(self, things: Things, flags: Flags, before: World, after: World) -> Iterator[str]:
+    def _losses(
+        self, declared: Instances, flags: Flags, before: LiveObjects, after: LiveObjects
+    ) -> Iterator[str]:
         consenting = [*flags.named.get("allow-data-loss", ()), *flags.named.get("recreate", ())]
-        consented = {each for name in consenting for each in self._ever_declared[name]}
-        for name, thing in things.items():
-            for each in thing.objects().keys() & before.keys():
-                if _essence(after.get(each)) == _essence(before[each]) or _is_going(before[each]):
+        consented = {key for name in consenting for key in self._ever_declared[name]}
+        for name, instance in declared.items():
+            for key in instance.objects().keys() & before.keys():
+                if _identity(after.get(key)) == _identity(before[key]) or _is_terminating(
+                    before[key]
+                ):
                     continue
-                needs_the_flag = each.kind in ("Namespace", "PersistentVolumeClaim")
-                may_go = each in consented or Object("Namespace", "", each.namespace) in consented
+                needs_the_flag = key.kind in ("Namespace", "PersistentVolumeClaim")
+                may_go = key in consented or Object("Namespace", "", key.namespace) in consented
                 if (
-                    thing.is_protected
+                    instance.is_protected
                     or not may_go
                     or (needs_the_flag and "allow-data-loss" not in flags.named)
                 ):
-                    yield f"{each} is lost, and {name} declares it"
+                    yield f"{key} is lost, and {name} declares it"
                 self.tally["losses by consent"] += 1
 
-    def _mismatches(self, things: Things, flags: Flags, world: World) -> Iterator[str]:
+    def _mismatches(
+        self, declared: Instances, flags: Flags, live_objects: LiveObjects
+    ) -> Iterator[str]:
         only = flags.named.get("only")
-        declared = {
-            each: content
-            for name, thing in things.items()
-            for each, content in thing.objects().items()
+        expected = {
+            key: content
+            for name, instance in declared.items()
+            for key, content in instance.objects().items()
             if not only or name in only
         }
-        for each, content in declared.items():
-            if each not in world or _is_going(world[each]):
-                yield f"exit 0, and {each} is missing"
-            elif telling(world[each]) != content:
-                yield f"exit 0, and {each} has {telling(world[each])!r} in place of {content!r}"
+        for key, content in expected.items():
+            if key not in live_objects or _is_terminating(live_objects[key]):
+                yield f"exit 0, and {key} is missing"
+            elif (found := edited_content(live_objects[key])) != content:
+                yield f"exit 0, and {key} has {found!r} in place of {content!r}"
         if flags.prune and not only:
             left = (
-                each for each, live in world.items() if each not in declared and _is_marked(live)
+                key
+                for key, live in live_objects.items()
+                if key not in expected and _is_marked(live)
             )
-            yield from (f"exit 0, and {each} is left over" for each in left)
+            yield from (f"exit 0, and {key} is left over" for key in left)
 
     def _leaks(self, done: "subprocess.CompletedProcess[str]") -> Iterator[str]:
         places = {"the output": (done.stdout + done.stderr).encode()}
@@ -170,48 +185,48 @@ class ObjectEpisode:
             if _PLANTED.encode() in content or b64encode(_PLANTED.encode()).rstrip(b"=") in content:
                 yield f"the planted secret is in {place}"
 
-    def _plant_a_secret(self, things: Things) -> str:
-        """Sometimes make a Secret by hand first.
+    def _plant_a_secret(self, declared: Instances) -> str:
+        """Sometimes create a declared Secret by hand, before the run that would create it.
 
-        Now and then, a Secret that is about to be made has been made by `kubectl apply` already.
+        The Secret imitates `kubectl apply`, which copies the values into an annotation.
         """
-        world = self._world()
-        for thing in (thing for thing in things.values() if thing.kind == "secret"):
-            has_its_place = Object("Namespace", "", thing.namespace) in world
+        live_objects = self._live_objects()
+        for instance in (instance for instance in declared.values() if instance.kind == "secret"):
+            has_its_place = Object("Namespace", "", instance.namespace) in live_objects
             if (
                 has_its_place
-                and world.keys().isdisjoint(thing.objects())
+                and live_objects.keys().isdisjoint(instance.objects())
                 and self._rng.random() < 0.5
             ):
                 values = {"stringData": {"password": _PLANTED, "generated": _PLANTED}}
                 copy = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(values)}
-                metadata = {"name": thing.name, "annotations": copy}
+                metadata = {"name": instance.name, "annotations": copy}
                 self._api.create(
-                    self._api.path("v1", "Secret", thing.namespace),
+                    self._api.path("v1", "Secret", instance.namespace),
                     {"metadata": metadata, **values},
                 )
-                return f"; someone applies the Secret {thing.name}"
+                return f"; someone applies the Secret {instance.name}"
         return ""
 
-    def _world(self) -> World:
-        world = {}
+    def _live_objects(self) -> LiveObjects:
+        live_objects = {}
         for kind, api_version in _KINDS.items():
             for live in self._api.items(self._api.path(api_version, kind, None)):
-                each = Object(kind, live["metadata"].get("namespace", ""), live["metadata"]["name"])
-                if (each.namespace or each.name).partition("-")[0] == self._home:
-                    world[each] = live | {"kind": kind}
-        return world
+                key = Object(kind, live["metadata"].get("namespace", ""), live["metadata"]["name"])
+                if (key.namespace or key.name).partition("-")[0] == self._home:
+                    live_objects[key] = live | {"kind": kind}
+        return live_objects
 
-    def _write(self, things: Things) -> None:
-        (self._folder / "graph.yaml").write_text(json.dumps(graph_of(things, self._home)))
-        for name, thing in things.items():
-            self._ever_declared[name].update(thing.objects())
+    def _write(self, declared: Instances) -> None:
+        (self._folder / "graph.yaml").write_text(json.dumps(graph_of(declared, self._home)))
+        for name, instance in declared.items():
+            self._ever_declared[name].update(instance.objects())
 
     def _stack(self, name: str) -> Path:
         return self._folder / f".stackwire/state/.pulumi/stacks/campaign/default.{name}.json"
 
-    def _departed(self, things: Things | None = None) -> list[str]:
-        present = self._editor.things if things is None else things
+    def _removed(self, declared: Instances | None = None) -> list[str]:
+        present = self._editor.declared if declared is None else declared
         return [
             name
             for name in self._ever_declared
@@ -225,9 +240,9 @@ class ObjectEpisode:
             .get("resources", ())
         )
         intents = (
-            json.loads(each["inputs"]["record"])
-            for each in resources
-            if each["type"].endswith(":Intent")
+            json.loads(resource["inputs"]["record"])
+            for resource in resources
+            if resource["type"].endswith(":Intent")
         )
         return any(intent["protect"] for intent in intents)
 
@@ -245,16 +260,16 @@ class ObjectEpisode:
             )
 
 
-def _essence(live: dict[str, Any] | None) -> object:
-    """Return what makes it the same object: its UID, and for a Secret its generated value."""
+def _identity(live: dict[str, Any] | None) -> object:
+    """Return a live object's identity: its UID, and for a Secret also its generated value."""
     return (
         live
-        and not _is_going(live)
+        and not _is_terminating(live)
         and (live["metadata"]["uid"], live.get("data", {}).get("generated"))
     )
 
 
-def _is_going(live: dict[str, Any]) -> bool:
+def _is_terminating(live: dict[str, Any]) -> bool:
     return "deletionTimestamp" in live["metadata"]
 
 

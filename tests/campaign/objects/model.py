@@ -1,4 +1,4 @@
-"""A graph as the campaign thinks of it: things, and the objects that each of them declares."""
+"""The campaign's model of a graph: its instances, and the objects that each instance declares."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -42,24 +42,24 @@ class Object(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Thing:
+class Instance:
     kind: Kind
     name: str
-    """Of its objects. It stays when the instance is renamed."""
+    """The name of the instance's objects. It does not change when the instance is renamed."""
     namespace: str = ""
     is_wired: bool = False
-    """To its namespace's instance, if there is one. Otherwise it names the namespace in an arg."""
+    """Whether the namespace is wired, if the graph has it. Otherwise an arg names the namespace."""
     value: int = 1
-    is_other_form: bool = False
-    """A scaler in its second API version, a chart without its claim, a workload with one variable
-    less.
+    is_variant: bool = False
+    """Selects a variant: a scaler's second API version, a chart without its volume claim, or a
+    workload with one variable fewer.
     """
     is_protected: bool = False
-    follows_a_typo: bool = False
-    """It comes after an instance that cannot be planned."""
+    has_broken_dependency: bool = False
+    """Whether the instance depends on another instance that cannot be planned."""
 
     def objects(self) -> dict[Object, str]:
-        """Return the model's objects, each with what `telling` must find in it."""
+        """Return the declared objects, each with the text that `edited_content` must return."""
         match self.kind:
             case "namespace":
                 return {Object("Namespace", "", self.name): ""}
@@ -77,7 +77,7 @@ class Thing:
                 found = {"HorizontalPodAutoscaler": str(self.value)}
             case "chart":
                 found = {"ConfigMap": str(self.value), "Secret": "password"}
-                found |= {} if self.is_other_form else {"PersistentVolumeClaim": ""}
+                found |= {} if self.is_variant else {"PersistentVolumeClaim": ""}
         return {Object(kind, self.namespace, self.name): content for kind, content in found.items()}
 
     def unit_and_args(self) -> tuple[str, dict[str, Any]]:
@@ -111,17 +111,17 @@ class Thing:
             case "scaler":
                 target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "absent"}
                 spec = {"maxReplicas": self.value, "scaleTargetRef": target}
-                version = "autoscaling/v2" if self.is_other_form else "autoscaling/v1"
+                version = "autoscaling/v2" if self.is_variant else "autoscaling/v1"
                 return "k8s.manifest", {
                     "objects": [self._manifest(version, "HorizontalPodAutoscaler", spec)]
                 }
             case "chart":
-                values = {"value": self.value, "claim": not self.is_other_form}
+                values = {"value": self.value, "claim": not self.is_variant}
                 settings = {"values": values, "secret_values": {"password": planted}}
                 return "k8s.helm-release", {"name": self.name, "path": "chart", **settings}
 
     def _variables(self) -> dict[str, str]:
-        return {"VALUE": str(self.value)} | ({} if self.is_other_form else {"DEBUG": "on"})
+        return {"VALUE": str(self.value)} | ({} if self.is_variant else {"DEBUG": "on"})
 
     def _manifest(self, api_version: str, kind: str, spec: dict[str, Any]) -> dict[str, Any]:
         return {
@@ -132,16 +132,16 @@ class Thing:
         }
 
 
-Things = dict[str, Thing]
-"""By the name of its instance."""
+Instances = dict[str, Instance]
+"""The modeled instances, by instance name."""
 
 
-def telling(live: dict[str, Any]) -> str:
+def edited_content(live: dict[str, Any]) -> str:
     """Return the part of a live object that edits change."""
     match live["kind"]:
         case "Deployment":
             variables = live["spec"]["template"]["spec"]["containers"][0]["env"]
-            return " ".join(f"{each['name']}={each['value']}" for each in variables)
+            return " ".join(f"{variable['name']}={variable['value']}" for variable in variables)
         case "HorizontalPodAutoscaler":
             return str(live["spec"]["maxReplicas"])
         case "ConfigMap":
@@ -151,22 +151,24 @@ def telling(live: dict[str, Any]) -> str:
     return ""
 
 
-def graph_of(things: Things, home: str) -> dict[str, Any]:
-    """Return the graph that the model stands for.
+def graph_of(declared: Instances, home: str) -> dict[str, Any]:
+    """Return the contents of the graph file for the modeled instances.
 
-    `home` is a namespace that exists, and that the graph does not make.
+    `home` is an existing namespace, which the graph does not create.
     """
     cluster = {"kubeconfig": "kubeconfig", "namespace": home, "quirks": {"runs_pods": False}}
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster", "args": cluster}}
-    namespaces = {thing.name: name for name, thing in things.items() if thing.kind == "namespace"}
-    for name, thing in things.items():
-        unit, args = thing.unit_and_args()
+    namespaces = {
+        instance.name: name for name, instance in declared.items() if instance.kind == "namespace"
+    }
+    for name, instance in declared.items():
+        unit, args = instance.unit_and_args()
         inputs: dict[str, Any] = {"cluster": "cluster"}
-        if thing.is_wired and thing.namespace in namespaces:
-            inputs = {"namespace": namespaces[thing.namespace]}
-        elif thing.namespace:
-            args["namespace"] = thing.namespace
-        if thing.follows_a_typo:
+        if instance.is_wired and instance.namespace in namespaces:
+            inputs = {"namespace": namespaces[instance.namespace]}
+        elif instance.namespace:
+            args["namespace"] = instance.namespace
+        if instance.has_broken_dependency:
             inputs["after"] = ["typo"]
             instances["typo"] = {
                 "unit": "k8s.config-map",
@@ -177,6 +179,6 @@ def graph_of(things: Things, home: str) -> dict[str, Any]:
             "unit": unit,
             "inputs": inputs,
             "args": args,
-            "protect": thing.is_protected,
+            "protect": instance.is_protected,
         }
     return {"format": 1, "name": "campaign", "instances": instances}
