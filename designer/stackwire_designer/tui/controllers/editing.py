@@ -11,8 +11,8 @@ from stackwire import Invalid, Problem, Unit
 from stackwire.catalogue.catalogue import Listing
 from stackwire.document.writing import entry_lines
 from stackwire.graph.expand.expressions import OPENING
-from stackwire.graph.link.wiring import ports_of
 from stackwire.graph.outline import FROM, Link, outline_of
+from stackwire.graph.read.wiring import ports_of
 from stackwire.graph.rewrite import renamed
 from stackwire_designer.layout_file import Point, SavedLayout
 from stackwire_designer.tui.canvas.widget import Canvas

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 from stackwire import Entity, Unit
 from stackwire.document.writing import flow_text
 from stackwire.graph.dag import Dag, dag_of
-from stackwire.graph.link.wiring import AFTER
 from stackwire.graph.outline import FROM, Link, Outline, OutlinedInstance
+from stackwire.graph.read.wiring import AFTER
 
 WireKind = Literal["calls", "config", "values", "order", "other"]
 WIRE_KINDS: dict[WireKind, str] = {

@@ -13,7 +13,6 @@ from stackwire.document.editing import node_data, set_in_text, with_value
 from stackwire.document.nodes import parse
 from stackwire.graph.dag import shortest_path
 from stackwire.graph.expand.expressions import OPENING, with_source_renamed
-from stackwire.graph.link.wiring import ports_of, resolve_wire
 from stackwire.graph.outline import (
     FROM,
     Link,
@@ -24,6 +23,7 @@ from stackwire.graph.outline import (
     wires_to_input,
 )
 from stackwire.graph.read.settings import check_name
+from stackwire.graph.read.wiring import ports_of, resolve_wire
 from stackwire.values.tree import leaves_by_path, map_leaves
 from stackwire_designer.tui.model.diagram import PLACEMENT_PORTS
 
