@@ -110,14 +110,14 @@ def test_a_local_module_needs_no_packaging_and_an_edit_reruns_its_instances_alon
         (
             "mine",
             "import stackwire\nclass A(stackwire.Unit, type='k8s.service'): ...",
-            "is already defined",
+            "already exists",
         ),
         (
             "mine",
             "import stackwire\nclass A(stackwire.Unit, type='a.b'):\n class Args: ...",
             "from stackwire.Args",
         ),
-        ("mine", "\n\n1 / 0", "its line 3"),
+        ("mine", "\n\n1 / 0", "line 3 of mine.py"),
         ("json", "", "another module is already named 'json'"),
     ],
 )

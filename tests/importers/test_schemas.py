@@ -129,7 +129,7 @@ def test_adding_again_upgrades_and_says_what_breaks(stores):
         (lambda text: text + "<<<<<<< HEAD\n", "line 3 of schemas/crd.jsonl is damaged"),
         (lambda text: text.replace("store.json", "x"), "Run `stackwire add crds store.json"),
         (lambda text: text.replace('"format":1', '"format":2'), "Upgrade Stackwire"),
-        (lambda text: text.replace('"int"', '"what"'), "the schema of 'crd.store' is damaged"),
+        (lambda text: text.replace('"int"', '"what"'), "the schema of 'crd.store' is corrupt"),
     ],
 )
 def test_a_schema_file_as_git_may_leave_it(stores, change, words):

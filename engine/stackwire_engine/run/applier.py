@@ -471,9 +471,9 @@ class Applier:
         self._users.update(dict.fromkeys(result.looked_up, instance_id))
         step = step_from_result(self._session, instance_id, decision, "done", result)
         deletions = self._plan.deletions.get(instance_id, ())
-        document = retention_warnings(self._facts, instance_id, deletions)
+        retained = retention_warnings(self._facts, instance_id, deletions)
         secrets = self._decider.kept_secrets_warning(instance_id, result)
-        return replace(step, warnings=step.warnings + document + secrets)
+        return replace(step, warnings=step.warnings + retained + secrets)
 
 
 def refusal_text(refusals: Sequence[Refusal], command: str = "") -> str:
@@ -497,7 +497,7 @@ def as_done(steps: Mapping[str, Step]) -> dict[str, Step]:
     }
 
 
-def _wait_until_ready(session: Session, instance_id: str, vigil: PendingReadiness) -> None:
+def _wait_until_ready(session: Session, instance_id: str, pending: PendingReadiness) -> None:
     """Wait for an instance's objects to become ready after its worker has exited.
 
     Then store the instance's completion record. If the wait fails, the instance stays unfinished.
@@ -505,28 +505,28 @@ def _wait_until_ready(session: Session, instance_id: str, vigil: PendingReadines
     # During the wait, other instances must be able to see this instance's claims.
     session.store.reload(instance_id)
     with slot_released():
-        _run_waits(session, instance_id, vigil)
-    _store_completion(session, instance_id, vigil.completion)
+        _run_waits(session, instance_id, pending)
+    _store_completion(session, instance_id, pending.completion)
 
 
-def _run_waits(session: Session, instance_id: str, vigil: PendingReadiness) -> None:
+def _run_waits(session: Session, instance_id: str, pending: PendingReadiness) -> None:
     last_message = ""
 
     def progress(message: str) -> None:
         nonlocal last_message
         if session.cancellation.stop.is_set():
             raise StackwireError("interrupted")
-        if time.monotonic() > vigil.deadline:
+        if time.monotonic() > pending.deadline:
             raise StackwireError(timeout_message(session.timeout(instance_id), message))
         if message != last_message:
             last_message = message
-            session.emit(Progress(session.name(instance_id), redact(message, vigil.secrets)))
+            session.emit(Progress(session.name(instance_id), redact(message, pending.secrets)))
 
     try:
-        for wait in vigil.waits:
+        for wait in pending.waits:
             wait(progress)
     except Exception as error:
-        raise retry_class_of(error)(redact(describe_error(error), vigil.secrets)) from None
+        raise retry_class_of(error)(redact(describe_error(error), pending.secrets)) from None
 
 
 def _store_completion(session: Session, instance_id: str, completion: str) -> None:

@@ -114,7 +114,7 @@ def test_an_edit_beside_an_anchor_is_that_instances_alone_and_keeps_the_merge(na
 
 
 def test_an_edit_that_an_alias_would_spread_is_refused():
-    with pytest.raises(Invalid, match="through an anchor"):
+    with pytest.raises(Invalid, match="YAML anchor"):
         set_in_text("a: &shared\n  x: 1\nb: *shared\n", ("a", "x"), 2)
 
 
