@@ -34,9 +34,7 @@ GRAPHS = {
     if "local" not in str(path)
 }
 MANIFESTS = list(
-    filter(
-        None, yaml.safe_load_all((REPOSITORY / "tests/importers/awkward.yaml").read_text())
-    )
+    filter(None, yaml.safe_load_all((REPOSITORY / "tests/importers/awkward.yaml").read_text()))
 )
 WORDS = [
     "",

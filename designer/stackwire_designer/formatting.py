@@ -107,13 +107,13 @@ def format_status_value(value: Any) -> str:
 
 def describe_data_loss(loss: DataLoss) -> str:
     """Say how a plan loses an object's data, and whether that loss is allowed."""
-    fates = {
+    consequences = {
         "delete": "is deleted",
         "replace": "is replaced",
         "missing": "is missing, and is recreated empty",
     }
     consent = "allowed" if loss.is_allowed else "needs consent"
-    return f"{fates[loss.action]} ({consent if loss.flag else 'protected'})"
+    return f"{consequences[loss.action]} ({consent if loss.flag else 'protected'})"
 
 
 def move_flags(plan: Outcome) -> str:

@@ -56,7 +56,7 @@ def test_installed_elsewhere_it_runs_the_starter_graph(source, tmp_path, monkeyp
     """Without a node, as for a user who is not root. Then the sandbox goes, and leaves nothing."""
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(tmp_path / "sandbox"))
     run = Installation(tmp_path, from_git=source == "git").run
-    assert len(list(tmp_path.glob("venv/lib/*/site-packages/stackwire*/py.typed"))) == 4
+    assert len(list(tmp_path.glob("venv/lib/*/site-packages/stackwire*/py.typed"))) == 6
     try:
         run("stackwire", "sandbox", "up", "--no-node")
         run("stackwire", "init", "x")

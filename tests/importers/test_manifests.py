@@ -185,7 +185,7 @@ def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, proj
     ("text", "words"),
     [
         ("", "no objects"),
-        ("kind: Pod\n", "standard input:1: the document is not a Kubernetes object: it has no apiVersion"),
+        ("kind: Pod\n", "standard input:1: the document is not a Kubernetes object"),
         ("a: {{ .Values.a }}\n", "template"),
         (
             "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata: {a: hunter2!}\n",

@@ -51,8 +51,8 @@ def schema_of(
     def progress(step: str) -> None:
         emit(progress_event(step))
 
-    shelf = ProviderInstaller(graph_folder)
-    binaries = shelf.binaries([provider], progress)
+    installer = ProviderInstaller(graph_folder)
+    binaries = installer.binaries([provider], progress)
     plugin = str(binaries.tools[-1])
     emit(Preparing(f"Reading the schema of {provider}"))
     with tempfile.TemporaryDirectory(prefix="stackwire-") as folder:
@@ -83,7 +83,7 @@ def schema_of(
         included = [f"--include={','.join(known.intersection(only))}"] if only else []
         if only and not known.issuperset(only):
             return ProviderSchema({}, mapping, {})  # The caller reports which name is unknown.
-        sets = _set_attributes(shelf.program(provider, progress), Path(folder))
+        sets = _set_attributes(installer.program(provider, progress), Path(folder))
         return ProviderSchema(ask("get-schema", plugin, *which, *included), mapping, sets)
 
 

@@ -100,8 +100,8 @@ def select_for_rollback(
         if instance_id in graph_state.store.damaged or (record and record.cut_off):
             untouched[instance_id] = f"{reason}, but its objects are not known"
         elif instance_id in adopters or (record and record.holds_generated_secrets):
-            valuables = "adopted objects" if instance_id in adopters else "generated secrets"
-            untouched[instance_id] = f"{reason}, but it has {valuables}; --prune destroys it"
+            at_risk = "adopted objects" if instance_id in adopters else "generated secrets"
+            untouched[instance_id] = f"{reason}, but it has {at_risk}; --prune destroys it"
     to_destroy = {instance_id: reason for instance_id in newer if instance_id not in untouched}
     return SelectedInstances(
         graph_state.dag, graph_state.instances, to_destroy, untouched, keeps_unconsented=not prune

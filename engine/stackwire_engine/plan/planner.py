@@ -578,7 +578,10 @@ class Planner:
 
 
 def deleted_objects(facts: PolicyInput, deletions: Deletions) -> tuple[ObjectChange, ...]:
-    """List the claimed objects that are deleted, and the contents that are deleted with them."""
+    """Return a change for each object that the instances delete, and for the object's contents.
+
+    An object whose data is moved elsewhere is listed as an update.
+    """
     changes: dict[str, ObjectChange] = {}
     for lost in sorted(lost_objects(facts, deletions), key=lambda loss: bool(loss.container)):
         fields = lost.deletion.fields

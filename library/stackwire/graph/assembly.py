@@ -399,7 +399,14 @@ class _Assembler:
     ) -> ArgsChecker:
         line = entry.args_line or entry.location.line
         return ArgsChecker(
-            self._reader, instance.unit, instance.id, entry.args, inputs, entry.location, line
+            self._reader,
+            instance.unit,
+            instance.id,
+            entry.args,
+            inputs,
+            entry.location,
+            line,
+            entry.args_type,
         )
 
     def _place(self, instance: Instance, entry: Entry, scope: Scope, depth: int) -> None:
@@ -483,6 +490,7 @@ class _Assembler:
             child.name, location, child.unit, from_data(as_written(args)), vars=parent.vars
         )
         entry.inputs = dict(child.inputs)
+        entry.args_type = type(args)
         return self._entries.apply_layers(entry, layers)
 
     def _overridden(

@@ -234,7 +234,7 @@ class GatewayUnit(
 def _unsupported_feature_errors(
     route: RouteSettings, inputs: RouteInputs, via_gateway: bool, at: tuple[str, ...]
 ) -> Iterator[Invalid]:
-    """Yield an error for each setting that the route's API does not support."""
+    """Yield an error for each setting that the route's API does not support, or that it needs."""
     if route.ingress_class and (via_gateway or route.via == "openshift"):
         cause = "`ingress_class` applies only to an Ingress, and this route is not an Ingress"
         yield Invalid(cause, "Set `via: ingress`.", (*at, "ingress_class"))

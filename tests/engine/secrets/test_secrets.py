@@ -116,7 +116,7 @@ def test_a_lost_key_gives_a_clear_message_and_harms_nothing(project, tmp_path):
     before = project.write(a=password(note="changed")).files()
     lost = {"STACKWIRE_KEY_FILE": str(tmp_path / "lost.txt")}
     for command in (project.run, project.destroy, project.preview):
-        assert "lost.txt is missing" in command(env=lost, status=1).err
+        assert "lost.txt) is missing" in command(env=lost, status=1).err
     assert project("status", "--json", env=lost).steps["a"]["state"] == "deployed"
     assert project.files() == before
     assert not (tmp_path / "lost.txt").exists()

@@ -44,7 +44,7 @@ def test_a_reader_follows_an_export_and_the_exporter_knows_of_it(project, reader
     ]
     assert reader.run().steps["b"]["status"]["text"] == "( two)"
 
-    broken = ["export word is removed, which breaks reader (default)"]
+    broken = ["export word is removed, which breaks the graphs that import it: reader (default)"]
     assert project("destroy", "--json", status=1).steps["a"]["warnings"] == broken
     assert exporting("two", {}).preview().steps["a"]["warnings"] == broken
     reader.destroy()

@@ -268,4 +268,6 @@ def test_check_refuses(project, changed, cause):
 
 
 def test_the_sandbox_refuses_real_servers(project):
-    assert "outputs a real ssh.server" in project.write(a=SOME_SERVER).run("--sandbox", status=2).err
+    assert (
+        "outputs a real ssh.server" in project.write(a=SOME_SERVER).run("--sandbox", status=2).err
+    )

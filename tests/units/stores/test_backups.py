@@ -198,6 +198,16 @@ CREATE MATERIALIZED VIEW joined AS SELECT * FROM trapped, public.by_a_third_role
 THIRD_ROLE = """CREATE EXTENSION hstore; CREATE ROLE third;
 CREATE TABLE by_a_third_role AS SELECT 'a=>1'::hstore AS c;
 ALTER TABLE by_a_third_role OWNER TO third; GRANT SELECT ON by_a_third_role TO orders"""
+# What the database's user owns, but could not create or read with its own privileges.
+BEYOND_THE_OWNER = """CREATE SCHEMA audit; CREATE TABLE audit.kinds (c int PRIMARY KEY);
+CREATE FUNCTION audit.f() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END';
+REVOKE ALL ON FUNCTION audit.f FROM PUBLIC; INSERT INTO audit.kinds VALUES (1);
+CREATE TABLE audit.closed (id serial, c int REFERENCES audit.kinds);
+INSERT INTO audit.closed (c) VALUES (1); ALTER TABLE audit.closed OWNER TO orders;
+CREATE TRIGGER f BEFORE UPDATE ON audit.closed FOR EACH ROW EXECUTE FUNCTION audit.f();
+REVOKE ALL ON audit.closed, audit.closed_id_seq FROM orders"""
+CLOSED = """SELECT c, has_table_privilege('orders', 'audit.closed', 'SELECT, INSERT'),
+  has_schema_privilege('orders', 'audit', 'USAGE, CREATE') FROM audit.closed"""
 OWNERS = """SELECT string_agg(relname || ':' || relowner::regrole, ' ' ORDER BY relname)
 FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'm')"""
 # An error other than a missing object, raised by a grant that the dump does not have yet.
@@ -211,14 +221,16 @@ def test_a_restore_runs_no_code_of_a_database_as_a_superuser_and_loses_no_grant(
     shop(app, api=None).run()
     as_administrator(app, THIRD_ROLE)
     psql(app, "orders", TRAPS)
-    as_administrator(app, BREAK_A_GRANT)
+    as_administrator(app, f"{BEYOND_THE_OWNER}; {BREAK_A_GRANT}")
+    app.run("--force", "--only", "orders")
     app("backup", "orders")
     [first] = listed(app, "orders")
     psql(app, "orders", "DELETE FROM trapped; CREATE TABLE newer (); GRANT ALL ON newer TO third")
 
-    assert "2 rows in 2 tables" in restore(app, "orders", "--verify").steps["nightly"]["reason"]
+    assert "4 rows in 4 tables" in restore(app, "orders", "--verify").steps["nightly"]["reason"]
     restore(app, "orders")
     assert psql(app, "orders", "TABLE joined") == '1|"a"=>"1"'
+    assert as_administrator(app, CLOSED) == "1|f|f"
     assert psql(app, "orders", OWNERS) == "by_a_third_role:third joined:orders trapped:orders"
     assert psql(app, "db", "SELECT count(*) FROM pg_roles WHERE rolname ~ '_load_'") == "0"
 

@@ -106,6 +106,8 @@ class ArgsChecker:
     """The location of the instance in the graph file."""
     line: int
     """The line number of the instance's `args` key."""
+    args_type: type[Args] | None = None
+    """The class to validate with. Ignored if an override has changed the unit."""
 
     def checked(self) -> CheckedArgs | None:
         """Return the validated args, or report their problems and return None."""
@@ -176,7 +178,9 @@ class ArgsChecker:
 
     def _attempt(self, resolver: ScalarResolver | None) -> tuple[Args | None, list[Problem]]:
         reader = self.reader.fork(resolver)
-        args = reader.model(self.unit.Args, self.node, (self.location / "args").on(self.line))
+        own = self.args_type
+        args_type = own if own and issubclass(own, self.unit.Args) else self.unit.Args
+        args = reader.model(args_type, self.node, (self.location / "args").on(self.line))
         if args is not None and self.inputs is not None:
             for error in self.unit.check(self.id, args, wired_inputs(self.unit, self.inputs)):
                 reader.reject(error, self._location_of(error), self.node)

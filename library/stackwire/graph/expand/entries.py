@@ -12,7 +12,7 @@ from typing import NamedTuple
 from stackwire.catalogue.overlay import SECTION, overlaid, removes, without_blanks
 from stackwire.catalogue.shapes import ANYTHING, RecordOf
 from stackwire.contract.errors import Invalid, suggest
-from stackwire.contract.unit import Unit
+from stackwire.contract.unit import Args, Unit
 from stackwire.contract.wire import ORDER_PORT, Wiring
 from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode
 from stackwire.graph.dag import Dag, with_ancestors
@@ -54,6 +54,8 @@ class Entry:
     unit: type[Unit] | None = None
     args: YamlNode | None = None
     args_line: int = 0
+    args_type: type[Args] | None = None
+    """The subclass of the unit's `Args` that a composite has given this child, if any."""
     inputs: dict[str, WrittenInput | Wiring] = field(default_factory=dict)
     input_keys: dict[str, Scalar] = field(default_factory=dict)
     settings: YamlMap = field(default_factory=YamlMap)

@@ -22,6 +22,24 @@ LEFT JOIN pg_class c ON c.relnamespace = n.oid AND relkind IN ('r', 'p', 'm', 'S
 WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
   AND NOT (pg_has_role(%(name)s, nspowner, 'USAGE')
     AND coalesce(pg_has_role(%(name)s, relowner, 'USAGE'), true))"""
+# An owner may have revoked its own privileges, and an administrator may have given the owner's
+# table a schema, a trigger or a foreign key that the owner could not have used itself.
+_MISSING_PRIVILEGES = """WITH schemas AS (
+  SELECT oid, nspname FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname <> 'information_schema')
+SELECT format('%%s ON SCHEMA %%I', privilege, nspname)
+FROM schemas, unnest('{USAGE,CREATE}'::text[]) AS privilege
+WHERE (privilege = 'USAGE' OR nspname = ANY (%(schemas)s::text[]))
+  AND NOT has_schema_privilege(%(role)s, oid, privilege)
+UNION ALL SELECT format('%%s ON %%s', privilege, c.oid::regclass)
+FROM pg_class c JOIN schemas ON schemas.oid = relnamespace,
+  unnest('{SELECT,INSERT,UPDATE,REFERENCES,TRIGGER}'::text[]) AS privilege
+WHERE (relkind IN ('r', 'p', 'v', 'm') OR (relkind = 'S' AND privilege = 'UPDATE'))
+  AND (pg_get_userbyid(relowner) = %(owner)s OR (privilege = 'REFERENCES' AND relkind <> 'S'))
+  AND NOT has_table_privilege(%(role)s, c.oid, privilege)
+UNION ALL SELECT format('EXECUTE ON FUNCTION %%s', p.oid::regprocedure)
+FROM pg_proc p JOIN schemas ON schemas.oid = pronamespace
+WHERE prorettype = 'trigger'::regtype
+  AND NOT has_function_privilege(%(role)s, p.oid, 'EXECUTE')"""
 
 
 def own_name(purpose: str, database: str) -> str:
@@ -74,10 +92,13 @@ class PostgresAdmin:
         return session
 
     @contextmanager
-    def temporary_role(self, database: str, owner: str) -> Iterator[tuple[str, Secret]]:
+    def temporary_role(
+        self, database: str, owner: str, creates_in: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Secret]]:
         """Yield the name and password of a role with the privileges of `owner` and of the tenant.
 
-        Afterwards `owner` gets the objects that the role has created in `database`.
+        The role can also create objects in the schemas for which `creates_in` is true. Afterwards
+        `owner` gets the objects that the role has created in `database`.
         """
         role = own_name("load", self.name)
         password = Secret(random_text())
@@ -88,11 +109,14 @@ class PostgresAdmin:
 
         self._provide_roles({role: password}, finish)
         self._try_to_bypass_row_security(role)
+        with self._writing_in(database) as inside:
+            schemas = [name for (name,) in inside.execute("SELECT nspname FROM pg_namespace")]
+            names = {"role": role, "owner": owner, "schemas": list(filter(creates_in, schemas))}
+            for (privilege,) in inside.execute(_MISSING_PRIVILEGES, names).fetchall():
+                with suppress(psycopg.errors.InsufficientPrivilege):
+                    inside.execute(SQL("GRANT {} TO {}").format(SQL(privilege), Identifier(role)))
         yield role, password
-        with self.connect(database) as inside:
-            inside.execute("SET default_transaction_read_only = off")
-            statement = SQL("REASSIGN OWNED BY {0} TO {1}; DROP OWNED BY {0}; DROP ROLE {0}")
-            inside.execute(statement.format(Identifier(role), Identifier(owner)))
+        self._drop_temporary_role(database, heir=owner)
 
     def run(self, statement: str, *parts: str | Composable) -> None:
         composed = (Literal(part) if isinstance(part, str) else part for part in parts)
@@ -210,7 +234,11 @@ class PostgresAdmin:
         for purpose in ("copy", "old"):
             name = Identifier(own_name(purpose, self.name))
             self.run("DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
-        self.run("DROP ROLE IF EXISTS {}", Identifier(own_name("load", self.name)))
+        if self.has_role(own_name("load", self.name)):
+            try:
+                self.run("DROP ROLE {}", Identifier(own_name("load", self.name)))
+            except psycopg.errors.DependentObjectsStillExist:
+                self._drop_temporary_role(self.name, heir=self.name)
         self.drop_unused_placeholders()
 
     def create_placeholder(self, role: str) -> None:
@@ -242,6 +270,19 @@ class PostgresAdmin:
         if not self.user_with(self.password.reveal()):
             drift["login"] = "refused"
         return drift
+
+    @contextmanager
+    def _writing_in(self, database: str) -> Iterator[psycopg.Connection[Any]]:
+        """Connect to a database, and allow this session to write even after `stop_writes`."""
+        with self.connect(database) as inside:
+            inside.execute("SET default_transaction_read_only = off")
+            yield inside
+
+    def _drop_temporary_role(self, database: str, heir: str) -> None:
+        statement = SQL("REASSIGN OWNED BY {0} TO {1}; DROP OWNED BY {0}; DROP ROLE {0}")
+        role = own_name("load", self.name)
+        with self._writing_in(database) as inside:
+            inside.execute(statement.format(Identifier(role), Identifier(heir)))
 
     def _provide_roles(self, passwords: dict[str, Secret], finish: Callable[[], None]) -> None:
         """Create or update roles that can log in, and call `finish` in the same transaction."""

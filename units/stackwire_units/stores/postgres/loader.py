@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -81,6 +81,9 @@ class _Entry:
 
     def is_a(self, *kinds: str) -> bool:
         return self.description.startswith(tuple(f"{kind} " for kind in kinds))
+
+    def is_in(self, schema: str) -> bool:
+        return bool(re.match(f"[A-Z][A-Z ]* {re.escape(schema)} ", self.description))
 
     def owner_among(self, roles: Iterable[str]) -> str:
         owners = (role for role in roles if self.description.endswith(f" {role}"))
@@ -182,7 +185,7 @@ class PostgresLoader(DatabaseLoader):
         return export_statements({**login, **user, **settings})
 
     @contextmanager
-    def _login_as(self, database: str, owner: str) -> Iterator[str]:
+    def _login_as(self, database: str, owner: str, entries: Sequence[_Entry] = ()) -> Iterator[str]:
         """Yield the lines that log a script in with `owner`'s privileges, or as the administrator.
 
         `SET ROLE` would not be safe, since a function could undo it with `RESET ROLE`.
@@ -190,7 +193,11 @@ class PostgresLoader(DatabaseLoader):
         if not owner:
             yield self._login(database)
             return
-        with self.admin.temporary_role(database, owner) as (user, password):
+
+        def has_entries(schema: str) -> bool:
+            return any(entry.is_in(schema) for entry in entries)
+
+        with self.admin.temporary_role(database, owner, has_entries) as (user, password):
             yield self._login(database) + export_statements(
                 {"PGUSER": user, "PGPASSWORD": password}
             )
@@ -225,7 +232,7 @@ class PostgresLoader(DatabaseLoader):
         restore = _RESTORE.format(flags=flags)
         if self.admin.session.info.server_version < 170000:
             restore = f"{_TO_SQL.format(flags=flags)}{_WITHOUT_TIMEOUT} | {PSQL}"
-        with self._login_as(self._copy, owner) as login:
+        with self._login_as(self._copy, owner, entries) as login:
             self.shell.run("loading the dump", _piped(dump, entries, login + restore))
 
     def _load_tolerating(
