@@ -199,8 +199,8 @@ def test_a_route_admits_only_a_controller_that_is_found(spare_app):
     )
     rendered = app("render")
     assert "web.route-web" not in rendered.out
-    assert "`ingress_namespace`" in rendered.err
-    assert "`ingress_namespace`" in app.run(status=1).steps["web"]["reason"]
+    assert "`quirks.ingress_namespace`" in rendered.err
+    assert "`quirks.ingress_namespace`" in app.run(status=1).steps["web"]["reason"]
 
     marks = {"metadata": {"name": app.namespace, "namespace": app.namespace, "labels": labels}}
     ingress_class = {"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass"}
