@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 
 from pydantic import BaseModel
 
+from stackwire.contract.entry_points import registered
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 from stackwire_engine.system import run_folder
 
@@ -32,6 +33,7 @@ def main(preload: list[str]) -> None:
     for module in preload:
         with suppress(Exception):  # A worker that needs the module reports the error.
             import_module(module)
+    registered("claims")  # Reading the entry points is slow, and every worker needs them.
     _build_validators(BaseModel)
     gc.freeze()
     gc.enable()
