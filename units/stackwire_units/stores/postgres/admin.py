@@ -1,6 +1,7 @@
 """Creates, inspects and drops a PostgreSQL database and its roles as the administrator."""
 
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from stackwire_units.kit import random_text
 from stackwire_units.stores.postgres.server import tls_settings
 
 _PLACEHOLDER = "made for the grants in a dump that was loaded into "
+_CLOSE_POLLS = 100
+_IS_IN_USE = "SELECT 1 FROM pg_stat_activity WHERE pid = %s AND datname = %s"
 _OTHERS_SCHEMAS = """SELECT DISTINCT nspname FROM pg_namespace n
 LEFT JOIN pg_class c ON c.relnamespace = n.oid AND relkind IN ('r', 'p', 'm', 'S')
 WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
@@ -92,6 +95,23 @@ class PostgresAdmin:
         return session
 
     @contextmanager
+    def inside(self, database: str) -> Iterator[psycopg.Connection[Any]]:
+        """Open a session in a database, in which the administrator can write after `stop_writes`.
+
+        Waits until the server has ended the session. Terminating a session that is still closing
+        resets its connection, and then `kubectl port-forward` drops all its other connections.
+        """
+        with self.connect(database) as session:
+            session.execute("SET default_transaction_read_only = off")
+            [[pid]] = session.execute("SELECT pg_backend_pid()").fetchall()
+            yield session
+        # A connection pooler keeps the session, so the wait must end.
+        for _ in range(_CLOSE_POLLS):
+            if not self.session.execute(_IS_IN_USE, [pid, database]).fetchone():
+                break
+            time.sleep(0.02)
+
+    @contextmanager
     def temporary_role(
         self, database: str, owner: str, creates_in: Callable[[str], bool]
     ) -> Iterator[tuple[str, Secret]]:
@@ -109,7 +129,7 @@ class PostgresAdmin:
 
         self._provide_roles({role: password}, finish)
         self._try_to_bypass_row_security(role)
-        with self._writing_in(database) as inside:
+        with self.inside(database) as inside:
             schemas = [name for (name,) in inside.execute("SELECT nspname FROM pg_namespace")]
             names = {"role": role, "owner": owner, "schemas": list(filter(creates_in, schemas))}
             for (privilege,) in inside.execute(_MISSING_PRIVILEGES, names).fetchall():
@@ -164,7 +184,7 @@ class PostgresAdmin:
     def provide_inside(self, database: str, extensions: Iterable[str]) -> None:
         """Create the extensions, and let backups read what the database's user does not own."""
         role = Identifier(own_name("backup", self.name))
-        with self.connect(database) as inside:
+        with self.inside(database) as inside:
             if not self.open_public_schema(inside):
                 # A schema of the user's own name comes first in the default search path.
                 statement = SQL("CREATE SCHEMA IF NOT EXISTS {0} AUTHORIZATION {0}")
@@ -271,17 +291,10 @@ class PostgresAdmin:
             drift["login"] = "refused"
         return drift
 
-    @contextmanager
-    def _writing_in(self, database: str) -> Iterator[psycopg.Connection[Any]]:
-        """Connect to a database, and allow this session to write even after `stop_writes`."""
-        with self.connect(database) as inside:
-            inside.execute("SET default_transaction_read_only = off")
-            yield inside
-
     def _drop_temporary_role(self, database: str, heir: str) -> None:
         statement = SQL("REASSIGN OWNED BY {0} TO {1}; DROP OWNED BY {0}; DROP ROLE {0}")
         role = own_name("load", self.name)
-        with self._writing_in(database) as inside:
+        with self.inside(database) as inside:
             inside.execute(statement.format(Identifier(role), Identifier(heir)))
 
     def _provide_roles(self, passwords: dict[str, Secret], finish: Callable[[], None]) -> None:

@@ -132,14 +132,14 @@ class PostgresLoader(DatabaseLoader):
         self._load_tolerating(_NO_PERMISSION, "loading the dump", dump, optional)
 
         source = re.findall(r"^; +dbname: (.*)$", contents, re.MULTILINE)[0]
-        with admin.connect(self._copy) as copy:
+        with admin.inside(self._copy) as copy:
             if source != self._name and admin.has_role(source):
                 self._hand_over(copy, source)
             copy.execute("ANALYZE")
 
     def row_counts(self, *, of_copy: bool) -> dict[str, int]:
         database = self._copy if of_copy else self._name
-        with self.admin.connect(database) as inside:
+        with self.admin.inside(database) as inside:
             owners = inside.execute(_TABLE_OWNERS).fetchall()
         lines = []
         for oid, owner, is_administrator in owners:
@@ -264,7 +264,7 @@ class PostgresLoader(DatabaseLoader):
         statement = "CREATE DATABASE {} OWNER {name} TEMPLATE template0 {}"
         self.admin.run(statement, copy, SQL(" ").join(clauses))
         self.admin.run("REVOKE ALL ON DATABASE {} FROM PUBLIC", copy)
-        with self.admin.connect(self._copy) as inside:
+        with self.admin.inside(self._copy) as inside:
             self.admin.open_public_schema(inside)
 
     def _hand_over(self, copy: psycopg.Connection[Any], source: str) -> None:
