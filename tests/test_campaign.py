@@ -35,7 +35,7 @@ def test_random_steps_on_two_graphs_lose_only_the_data_that_is_named(cluster, tm
     ("scenario", "findings"),
     [
         ("protected-on-imported-server", ["Database db/orders has lost", "is protected"]),
-        ("protected-on-another-host", ["archive/data was made anew and empty"]),
+        ("protected-on-another-host", ["archive/data was recreated empty"]),
         ("failed-job-under-atomic", ["the Job ran 2 times"]),
     ],
 )

@@ -380,7 +380,7 @@ class Engine:
                 self._recorder = None
             recorder.finish("ok" if outcome.ok else "failed", outcome)
             # Environments that match a pattern, such as `pr-*`, are many and short-lived.
-            if graph_metadata_of(self.graph).pattern and outcome.ok and not session.store.stamps:
+            if graph_metadata_of(self.graph).pattern and outcome.ok and not session.store.ids:
                 StateLocation(self.graph).remove_local_files()
             return outcome
 
@@ -514,7 +514,7 @@ def _destroy(session: Session, options: Options, confirm: Confirm | None) -> Out
             pass  # An unreachable cluster fails only its own instances, later.
     plan = Planner(session, resolver, options).plan(selection)
     planned = session.unless_interrupted(plan.outcome(session, plan.steps))
-    if not session.store.stamps:
+    if not session.store.ids:
         _require_nothing_deployed(session, resolver)
     metadata_writer = MetadataWriter(session)
     revision_store = RevisionStore(session)

@@ -67,7 +67,7 @@ class RevisionStore:
         self._too_large: set[str] = set()
         self.number: int | None = None
         """The number of the revision that this command last started."""
-        if not session.store.stamps:
+        if not session.store.ids:
             # With no stacks left, the key that encrypted the revisions may be gone too.
             self._metadata.history = RevisionHistory()
 
@@ -95,7 +95,7 @@ class RevisionStore:
 
     def deployed(self, without: Collection[str] = ()) -> ResolvedGraph:
         """Return the graph that is deployed now."""
-        ids = self._session.store.stamps.keys() - set(without)
+        ids = self._session.store.ids - set(without)
         if self.revisions:
             ids -= set(self.graph_of(self.revisions[-1]).bystanders)
         return self.with_deployed(self._graph_resolver.recorded(), ids, without)
@@ -145,7 +145,7 @@ class RevisionStore:
                 for instance in instances.values()
                 if instance.texts
             },
-            "bystanders": sorted(store.stamps.keys() - instances.keys() - set(to_destroy)),
+            "bystanders": sorted(store.ids - instances.keys() - set(to_destroy)),
         }
         return graph.model_copy(update=changes)
 
@@ -207,9 +207,7 @@ class RevisionStore:
             raise
         missed = [instance_id for instance_id, step in steps.items() if not step.ok]
         if not missed:
-            facts["unsettled"] = sorted(
-                inherited.difference(settles) & self._session.store.stamps.keys()
-            )
+            facts["unsettled"] = sorted(inherited.difference(settles) & self._session.store.ids)
         facts |= {"result": self._result(missed, facts["unsettled"]), "missed": missed}
         # Resolve the graph again, because the values of `from` args are known only now.
         self._store(earlier, graph(), facts)
@@ -226,7 +224,7 @@ class RevisionStore:
         to_destroy = [
             instance_id for instance_id, step in planned.items() if step.action == "delete"
         ]
-        if store.stamps.keys() <= set(to_destroy):
+        if store.ids <= set(to_destroy):
             return nullcontext({})
         self.store_initial_revision()
         values = self.revisions[-1].vars if self.revisions else {}

@@ -27,6 +27,7 @@ class NoteUnit(Unit, type="test.note", program="note"):
         text: str = ""
         unseen: str = ""
         late: bool = False
+        has_alias: bool = False
         seconds: float = 0
         fault: Literal["fail", "crash", "bad-output", "die", "flood", "refuse"] | None = None
 
@@ -66,7 +67,8 @@ def note(ctx: Context[NoteUnit]):
                 print("the last line")
         return 7 if ctx.args.fault == "bad-output" else ctx.args.text
 
-    worked = pulumi.ComponentResource("test:index:Work", "work").urn.apply(work)
+    options = pulumi.ResourceOptions(aliases=[pulumi.Alias("old")] if ctx.args.has_alias else None)
+    worked = pulumi.ComponentResource("test:index:Work", "work", opts=options).urn.apply(work)
     own = worked if ctx.args.late or ctx.args.fault else ctx.args.text
     parts = [own, *(each.text for each in ctx.inputs.notes)]
     text = stackwire.when_known(

@@ -130,7 +130,7 @@ def deployed_dag(graph_state: GraphState) -> Dag:
     deployed = [
         instance_id
         for instance_id in (*graph_state.instances, *graph_state.removed_ids())
-        if instance_id in store.stamps
+        if instance_id in store.ids
     ]
     # A wire that was reversed in an unfinished run leaves edges both ways. The newer edge wins.
     newest_first = sorted(store.records.items(), key=lambda item: -item[1].intent.serial)

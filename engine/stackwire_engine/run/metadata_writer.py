@@ -64,14 +64,11 @@ class MetadataWriter:
         self._save(_as_deployed_vars(values), self._exports(done))
         self._drop_reclaimed()
         self._register()
-        if done == steps.keys():
-            with suppress(StackwireError):  # The summary is only an optimisation.
-                session.store.summarise(session.notify)
 
     def after_removal(self) -> None:
         """Remove destroyed instances' exports, or all metadata if no instance is left."""
         self._register()
-        if self._session.store.stamps:
+        if self._session.store.ids:
             self._save(self._metadata.document.vars, self._exports(done=()))
             self.record_rotation()
         else:
@@ -128,7 +125,7 @@ class MetadataWriter:
     def record_rotation(self, begun: Iterable[str] = (), finished: Iterable[str] = ()) -> None:
         """Record which secret rotations are in progress, so that the next run can finish them."""
         rotating = {*self._metadata.document.rotating, *begun} - set(finished)
-        deployed = sorted(rotating & self._session.store.stamps.keys())
+        deployed = sorted(rotating & self._session.store.ids)
         document = self._metadata.document.model_copy(update={"rotating": deployed})
         self._metadata.save(document, self._session.notify)
 
@@ -158,7 +155,7 @@ class MetadataWriter:
         exports = {
             name: export
             for name, export in old.items()
-            if export.instance in session.store.stamps
+            if export.instance in session.store.ids
             and (name in declared or export.instance not in done)
         }
         for name, wire in declared.items():

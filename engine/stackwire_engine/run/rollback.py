@@ -478,7 +478,7 @@ class _PlannedRollback:
                 self.earlier.resolved, (), plan.facts.to_destroy
             ),
             plan.steps,
-            session.store.stamps.keys() - set(behind),
+            session.store.ids - set(behind),
             command="rollback",
             back_to=marker.to,
             vars=self.destination.vars,

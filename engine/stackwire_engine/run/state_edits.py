@@ -13,7 +13,7 @@ def plan_forget(session: Session, names: Collection[str]) -> dict[str, Step]:
     store = session.store
     forgotten = sorted(session.ids(names))
     for instance_id in forgotten:
-        if instance_id not in store.stamps:
+        if instance_id not in store.ids:
             raise Invalid(
                 f"'{session.name(instance_id)}' is not in the state", "There is nothing to forget."
             )

@@ -15,7 +15,7 @@ from stackwire.contract.wire import wires_in
 from stackwire.document.files import write_atomically
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, graph_metadata_of, is_overridden
 from stackwire_engine.reporting.events import Listener, Refused
-from stackwire_engine.state.backend import Backend, FolderBackend
+from stackwire_engine.state.backend import Backend, FolderBackend, remote_backend
 from stackwire_engine.state.lock import new_run_id
 from stackwire_engine.state.metadata import MetadataStore
 from stackwire_engine.state.pulumi_cli import PulumiCli
@@ -162,10 +162,6 @@ class StateLocation:
         return self.graph.path.parent / ".stackwire"
 
     @property
-    def cache(self) -> Path:
-        return self.home / "cache" / f"{self.graph.name}.{self.graph.environment}"
-
-    @property
     def runs(self) -> Path:
         return self.home / "runs" / f"{self.graph.name}.{self.graph.environment}"
 
@@ -197,15 +193,16 @@ class StateLocation:
     def prepare(self) -> None:
         if not (ignore := self.home / ".gitignore").exists():
             write_atomically(ignore, b"*\n")
+        # Release 0.2.0 kept copies of stacks here, which may hold old secrets.
+        shutil.rmtree(self.home / "cache", ignore_errors=True)
         # The state of an earlier sandbox describes a cluster that is gone.
         for folder in (self.home / "sandbox").glob("*") if self.sandbox_id else ():
             if folder != self.state_folder:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def remove_local_files(self) -> None:
-        """Delete the cache, run history and location marker of a destroyed environment."""
-        for folder in (self.cache, self.runs):
-            shutil.rmtree(folder, ignore_errors=True)
+        """Delete the run history and location marker of a destroyed environment."""
+        shutil.rmtree(self.runs, ignore_errors=True)
         if self.location_marker:
             self.location_marker.delete()
 
@@ -223,7 +220,7 @@ def open_backend(
             yield FolderBackend(cli)
         else:
             with tempfile.TemporaryDirectory(prefix="stackwire-") as folder:
-                yield Backend(cli.within(Path(folder)))
+                yield remote_backend(cli.within(Path(folder)))
     except OSError as error:
         cause = f"{error.filename or location.url}: {error.strerror or error}"
         raise StackwireError(cause, "Fix that error, and run the command again.") from None

@@ -24,7 +24,7 @@ from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.backend import FolderBackend
 from stackwire_engine.state.checkpoint import Checkpoint, Resource
-from stackwire_engine.state.metadata import RecordSummary, RevisionFiles
+from stackwire_engine.state.metadata import RevisionFiles
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import (
     COMPLETION_TYPE,
@@ -38,6 +38,7 @@ from stackwire_engine.state.store import Store
 def state_maintenance(session: Session) -> Iterator[None]:
     """Clean and re-encrypt the state before a command, and clean what the command found leaked."""
     store = session.store
+    store.metadata.drop_summary(session.notify)
     if (store.half_replaced or store.possibly_leaked) and _clean_leaked_annotations(session):
         _reload_store(session)
     if _reencrypt_state(session):
@@ -74,7 +75,7 @@ def secrets_in_state(session: Session) -> list[str]:
 
 
 def _reload_store(session: Session) -> None:
-    session.store = Store(session.store.backend, session.graph.environment, session.location.cache)
+    session.store = Store(session.store.backend, session.graph.environment)
 
 
 def _clean_leaked_annotations(session: Session) -> bool:
@@ -86,7 +87,6 @@ def _clean_leaked_annotations(session: Session) -> bool:
     exposed: set[str] = set()
     for instance_id in store.possibly_leaked:
         if names := backend.clean(store.stack_of(instance_id), session.notify):
-            store.drop_cached(instance_id)
             exposed |= names
     for name in sorted(exposed):
         session.notify(
@@ -112,13 +112,11 @@ def _clean_sensitive_values(session: Session) -> None:
             "rotate those values."
         )
         erase_from_runs(StateLocation(session.graph).runs, name)
-        store.metadata.drop_summary(session.notify)
         stack = store.stack_of(instance_id)
         checkpoint = session.backend.read(stack).edited(partial(_with_values_as_secrets, values))
         if checkpoint.has_plaintext:
             checkpoint = _encrypted_by_pulumi(session, stack, checkpoint)
         session.backend.replace_and_drop_history(stack, checkpoint, session.notify)
-        store.drop_cached(instance_id)
         store.reload(instance_id)
 
 
@@ -163,10 +161,8 @@ def _reencrypt_state(session: Session) -> bool:
         )
         copy = session.keyring.keep(key)
         # A killed run may have left an empty stack, which accepts only the old passphrase.
-        for instance_id in store.stamps.keys() - store.records.keys() - store.damaged.keys():
+        for instance_id in store.ids - store.records.keys() - store.damaged.keys():
             store.backend.remove(store.stack_of(instance_id), session.notify)
-        if store.metadata.summary.records:
-            store.metadata.save_summary(RecordSummary(), session.notify)
         with ThreadPoolExecutor(session.parallel) as pool:
             list(pool.map(partial(_reencrypt_stack, session, copy), outdated))
     # Convert the metadata last: if the environment matches a pattern, only the stacks hold the new
@@ -185,7 +181,6 @@ def _reencrypt_stack(session: Session, copy: KeyCopy, instance_id: str) -> None:
         session.backend_of(instance_id).cli, stack, checkpoint, session.key
     )
     checkpoint = checkpoint.edited(partial(_with_record_reencrypted, session.key, copy))
-    store.drop_cached(instance_id)
     session.backend.replace_and_drop_history(stack, checkpoint, session.notify)
 
 

@@ -62,11 +62,13 @@ from stackwire_engine.tools.providers import ProviderInstaller
 from stackwire_engine.tools.sources import progress_event
 from stackwire_engine.worker.pool import WorkerPool, Workers
 from stackwire_engine.worker.protocol import (
+    DestroyJob,
     DiscoveryJob,
     Job,
     PreviewJob,
     Reply,
     Target,
+    UpdateJob,
     WorkerMessage,
 )
 
@@ -78,6 +80,9 @@ _TRIES_WHILE_BUSY = 5
 _MAX_BACKOFF_SECONDS = 15
 _IDLE_WORKERS_PER_SLOT = 2
 """How many workers may wait without a slot, per slot. Each still uses a whole Pulumi's memory."""
+_SHARING_WORKERS = 40
+"""How many workers may wait for a shared update without a slot."""
+_SHAREABLE_JOBS = (PreviewJob, UpdateJob, DestroyJob)
 
 
 @dataclass
@@ -115,7 +120,7 @@ class GraphState:
 
     def removed_ids(self) -> list[str]:
         """Return the ids of the instances that have a stack, but are not in the graph file."""
-        return sorted(self.store.stamps.keys() - self.instances.keys())
+        return sorted(self.store.ids - self.instances.keys())
 
     def name(self, instance_id: str) -> str:
         if instance_id in self.instances:
@@ -203,6 +208,7 @@ class Session(GraphState):
 
     def __post_init__(self) -> None:
         self._idle_workers = Semaphore(_IDLE_WORKERS_PER_SLOT * self.parallel)
+        self._sharing_workers = Semaphore(_SHARING_WORKERS)
 
     @cached_property
     def key(self) -> StateKey:
@@ -253,7 +259,8 @@ class Session(GraphState):
     def perform(self, job: Job) -> Reply:
         """Run a job in a worker, and emit the worker's progress and log lines as events."""
         intent = job.target.intent
-        slot = _SlotRelease(self._idle_workers)
+        slot = _SlotRelease()
+        job = replace(job, may_share=self.parallel > 1 and isinstance(job, _SHAREABLE_JOBS))
 
         def on_message(message: WorkerMessage) -> None:
             match message.kind:
@@ -264,7 +271,9 @@ class Session(GraphState):
                 case "log":
                     self.emit(Logged(intent.name, message.text))
                 case "waiting":
-                    slot.take()
+                    slot.take(self._idle_workers)
+                case "sharing":
+                    slot.take(self._sharing_workers)
 
         with slot:
             reply = self.workers.perform(job, self.timeout(intent.id), on_message)
@@ -370,7 +379,7 @@ def open_session(
             resources.enter_context(location.while_writing(emit))
             lock = EnvironmentLock(backend, environment, emit, cancellation.stop.set)
             listing = resources.enter_context(lock.held(lock_timeout))
-        store = Store(backend, environment, location.cache, listing)
+        store = Store(backend, environment, listing)
         graph = location.graph_to_run(store)
         if workers is None:
             pool = _pool_for(graph, location, store, cancellation, emit, access)
@@ -443,17 +452,16 @@ def base_target(session: Session, instance_id: str, credentials: dict[str, str])
 class _SlotRelease(ExitStack):
     """Releases a worker's concurrency slot while it waits, and takes a slot back on exit."""
 
-    def __init__(self, permits: Semaphore) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._waiting_limit = permits
         self._is_taken = False
 
-    def take(self) -> None:
+    def take(self, waiting_limit: Semaphore) -> None:
         """Release the slot, unless too many workers are already waiting without one."""
-        if not self._is_taken and self._waiting_limit.acquire(blocking=False):
+        if not self._is_taken and waiting_limit.acquire(blocking=False):
             self._is_taken = True
             self.enter_context(slot_released())
-            self.callback(self._waiting_limit.release)
+            self.callback(waiting_limit.release)
 
 
 def _why_blocked(node: str, dag: Dag, steps: dict[str, Step]) -> str:

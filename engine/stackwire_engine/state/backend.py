@@ -1,26 +1,28 @@
-"""Reads and writes stacks in a Pulumi state backend, remote or in a local folder."""
+"""Reads and writes stacks in a Pulumi state backend, directly or through the CLI."""
 
 import json
 import re
-import shutil
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
-from urllib.parse import unquote
 
 from stackwire import StackwireError
 from stackwire.document.files import write_atomically
 from stackwire.migrations import leaks
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
+from stackwire_engine.state.storage import FolderStorage, Storage, storage_at
 
 T = TypeVar("T")
 SPARE_SUFFIX = "._spare"
 # Pulumi Cloud has updates in place of locks, and refuses to cancel one that is not running.
 _NOTHING_TO_CANCEL = re.compile(r"has never been updated|\[409\]")
 _KEPT_HISTORY_FILES = 20
+_STACK_FILE = re.compile(r"(.*)\.json(?:\.gz|\.zst)?")
+_LAYOUT_KEY = ".pulumi/meta.yaml"
+_LAYOUT = b"version: 1\n"
 
 
 @dataclass(frozen=True)
@@ -28,30 +30,22 @@ class Backend:
     """A Pulumi state backend of any kind, accessed through the Pulumi CLI."""
 
     cli: PulumiCli
-    has_stamps: ClassVar[bool] = True
-    """Whether reading a stack is slow enough to justify caching it under its version stamp."""
+    is_direct: ClassVar[bool] = False
+    """Whether stacks are read and written without starting the Pulumi CLI."""
 
-    def stacks(self) -> dict[str, str]:
-        """Return each stack's name, with a version stamp that changes whenever the stack does.
-
-        The stamp is empty if the backend has none for the stack.
-        """
-        listing = json.loads(self.cli.run("stack", "ls", "--json"))
-        return {
-            entry["name"].rpartition("/")[2]: f"{entry['lastUpdate']} {entry.get('resourceCount')}"
-            if "lastUpdate" in entry
-            else ""
-            for entry in listing
-            # Pulumi Cloud also lists other organisations' stacks. Only those have the organisation
-            # in their name.
-            if not (self.cli.is_cloud and "/" in entry["name"])
-        }
+    def stacks(self) -> list[str]:
+        names = (entry["name"] for entry in json.loads(self.cli.run("stack", "ls", "--json")))
+        # Pulumi Cloud also lists other organisations' stacks. Only those have the organisation
+        # in their name.
+        return [
+            name.rpartition("/")[2] for name in names if not (self.cli.is_cloud and "/" in name)
+        ]
 
     def read(self, stack: str) -> Checkpoint:
         return self._export(stack)
 
     def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
-        """Read several stacks in parallel, because each read may start the Pulumi CLI."""
+        """Read several stacks in parallel, because each read waits for a server or the CLI."""
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(4) as pool:
@@ -65,7 +59,7 @@ class Backend:
         self.cli.run("stack", "init", stack, "--no-select", "--secrets-provider=passphrase")
 
     def write(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        document = _import_document(checkpoint.stamped())
+        document = _import_document(checkpoint)
         self.cli.retry_after_stale_lock(
             stack,
             lambda: self.cli.run("stack", "import", f"--stack={stack}", stdin=document),
@@ -147,141 +141,165 @@ class Backend:
         )
 
 
-class FolderBackend(Backend):
-    """A backend in a local folder. Accessing its files directly avoids starting the Pulumi CLI."""
+class DirectBackend(Backend):
+    """A backend whose files Stackwire reads and writes itself, in Pulumi's own layout."""
 
-    has_stamps = False
+    is_direct = True
 
-    def stacks(self) -> dict[str, str]:
-        folder = self._area("stacks")
-        names = (
-            [file.name.removesuffix(".gz").removesuffix(".zst") for file in folder.iterdir()]
-            if folder.exists()
-            else []
-        )
-        return {name.removesuffix(".json"): "" for name in sorted(names) if name.endswith(".json")}
+    def stacks(self) -> list[str]:
+        names = (key.rpartition("/")[2] for key in self._storage.keys(self._key("stacks", "")))
+        return sorted({match[1] for name in names if (match := _STACK_FILE.fullmatch(name))})
 
     def read(self, stack: str) -> Checkpoint:
-        file = self._file(stack)
-        if not file.exists():
-            if packed := next(
-                (path for end in (".gz", ".zst") if (path := Path(f"{file}{end}")).exists()), None
-            ):
+        key = self._key("stacks", f"{stack}.json")
+        content = self._storage.read(key)
+        if content is None:
+            if packed := [name for name in self._storage.keys(key) if _STACK_FILE.fullmatch(name)]:
                 raise StackwireError(
-                    f"the state file {packed} is compressed, which Stackwire cannot read",
+                    f"the state file {self._describe(packed[0])} is compressed, which Stackwire "
+                    "cannot read",
                     "Decompress the file.",
                 )
             return Checkpoint()
-        document = _read_json(file) or _read_json(self._spare(stack))
+        document = _parsed(content) or _parsed(self._storage.read(f"{key}.spare"))
         if not isinstance(document.get("checkpoint"), dict):
-            history = self._area("history") / stack
             remedy = (
-                f"Restore the file from an earlier version in {history}, or remove the instance "
-                "from the state with `stackwire forget`."
+                "Restore the file from a backup or from an earlier version in "
+                f"{self._describe(self._key('history', stack))}, or remove the instance from the "
+                "state with `stackwire forget`."
             )
-            raise StackwireError(f"the state file {file} is damaged", remedy)
+            raise StackwireError(f"the state file {self._describe(key)} is damaged", remedy)
         return Checkpoint(document["checkpoint"].get("latest") or {})
 
-    def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
-        return map(read, names)
-
     def create(self, stack: str, initial: Checkpoint | None = None) -> None:
-        if not (layout := self._root / ".pulumi" / "meta.yaml").exists():
-            write_atomically(layout, b"version: 1\n")
-        checkpoint: dict[str, object] = {"stack": f"organization/{self.cli.project}/{stack}"}
-        if initial and initial.deployment:
-            checkpoint["latest"] = initial.deployment
-        write_atomically(
-            self._file(stack), json.dumps({"version": 3, "checkpoint": checkpoint}).encode()
-        )
+        if self._storage.read(_LAYOUT_KEY) is None:
+            self._storage.write(_LAYOUT_KEY, _LAYOUT)
+        self.rewrite(stack, initial or Checkpoint(), lambda _: None)
 
     def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        self.create(stack, checkpoint)
+        stored: dict[str, object] = {"stack": f"organization/{self.cli.project}/{stack}"}
+        if checkpoint.deployment:
+            stored["latest"] = checkpoint.deployment
+        content = json.dumps({"version": 3, "checkpoint": stored}).encode()
+        self._storage.write(self._key("stacks", f"{stack}.json"), content)
 
     def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
         found: set[str] = set()
-        versions = [
-            *self._area("stacks").glob(f"{stack}.json*"),
-            *(self._area("history") / stack).glob("*"),
-        ]
-        for file in (*versions, *(self._area("backups") / stack).glob("*")):
-            document = _read_json(file)
+        for key in (*self._earlier_versions(stack), self._key("stacks", f"{stack}.json")):
+            document = _parsed(self._storage.read(key))
             checkpoint = Checkpoint(document.get("checkpoint", {}).get("latest") or {})
             if names := leaks.leaked_secret_names(checkpoint.objects()):
                 cleaned = checkpoint.edited(leaks.without_secret_copies)
                 document["checkpoint"]["latest"] = cleaned.deployment
-                write_atomically(file, json.dumps(document).encode())
+                self._storage.write(key, json.dumps(document).encode())
                 found |= names
         return found
 
     def replace_and_drop_history(
         self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]
     ) -> None:
-        self._drop_history(stack)
+        self._delete(self._earlier_versions(stack))
         self.create(stack, checkpoint)
 
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
-        self._drop_history(stack)
-        self._file(stack).unlink(missing_ok=True)
-        self.unlock(stack)
+        file = self._key("stacks", f"{stack}.json")
+        self._delete([*self._earlier_versions(stack), file, *self._locks(stack)])
 
     def unlock(self, stack: str) -> None:
-        shutil.rmtree(self._locks(stack), ignore_errors=True)
+        self._delete(self._locks(stack))
+
+    def is_locked(self, stack: str) -> bool:
+        """Whether a Pulumi CLI has locked the stack, and has not released the lock."""
+        return bool(self._locks(stack))
+
+    @property
+    def _storage(self) -> Storage:
+        storage = storage_at(self.cli.url)
+        assert storage
+        return storage
+
+    def _key(self, area: str, name: str) -> str:
+        return f".pulumi/{area}/{self.cli.project}/{name}"
+
+    def _describe(self, key: str) -> str:
+        return key
+
+    def _delete(self, keys: list[str]) -> None:
+        self._storage.delete(keys)
+
+    def _earlier_versions(self, stack: str) -> list[str]:
+        file = self._key("stacks", f"{stack}.json")
+        copies = {file + suffix for suffix in (".spare", ".bak", ".bak.attrs", ".attrs")}
+        return [
+            *copies.intersection(self._storage.keys(file)),
+            *self._storage.keys(self._key("history", f"{stack}/")),
+            *self._storage.keys(self._key("backups", f"{stack}/")),
+        ]
+
+    def _locks(self, stack: str) -> list[str]:
+        return self._storage.keys(self._key("locks/organization", f"{stack}/"))
+
+
+class FolderBackend(DirectBackend):
+    """A backend in a local folder, where Pulumi's own writes are not atomic."""
+
+    def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
+        return map(read, names)
 
     def keep_recovery_copy(self, stack: str, attempt: str = "") -> None:
         """Keep a spare copy of the stack's file, and restore the spare if the file is damaged.
 
         On a full disk, Pulumi replaces a complete file with a truncated one.
         """
-        file = self._file(stack)
-        spare = self._spare(stack)
-        if not attempt and not _read_json(file):
+        file = self._path(self._key("stacks", f"{stack}.json"))
+        spare = Path(f"{file}.spare")
+        if not attempt and not _parsed(file.read_bytes()):
             spare.replace(file)
         content = file.read_bytes()
-        if attempt.encode() not in content or not _read_json(file):
+        if attempt.encode() not in content or not _parsed(content):
             raise StackwireError(
                 f"the state file {file} could not be written", "Check that the disk has free space."
             )
         write_atomically(spare, content)
-        for lock in self._locks(stack).glob("*"):
-            if not _read_json(lock):
-                lock.unlink(missing_ok=True)
+        self._storage.delete(
+            [key for key in self._locks(stack) if not _parsed(self._storage.read(key))]
+        )
 
     def trim_history(self, stack: str) -> None:
-        self._spare(stack).unlink(missing_ok=True)
-        for file in sorted((self._area("history") / stack).glob("*"))[:-_KEPT_HISTORY_FILES]:
-            file.unlink()
+        history = sorted(self._storage.keys(self._key("history", f"{stack}/")))
+        self._delete([self._key("stacks", f"{stack}.json.spare"), *history[:-_KEPT_HISTORY_FILES]])
 
-    def _drop_history(self, stack: str) -> None:
-        for suffix in (".spare", ".bak.attrs", ".bak", ".attrs"):
-            Path(f"{self._file(stack)}{suffix}").unlink(missing_ok=True)
-        for area in ("history", "backups"):
-            shutil.rmtree(self._area(area) / stack, ignore_errors=True)
+    def _path(self, key: str) -> Path:
+        assert isinstance(self._storage, FolderStorage)
+        return self._storage.root / key
 
-    @cached_property
-    def _root(self) -> Path:
-        return Path(unquote(self.cli.url.removeprefix("file://").partition("?")[0]))
+    def _describe(self, key: str) -> str:
+        return str(self._path(key))
 
-    def _area(self, name: str) -> Path:
-        return self._root.joinpath(".pulumi", name, self.cli.project)
+    def _delete(self, keys: list[str]) -> None:
+        super()._delete(keys)
+        for folder in {self._path(key).parent for key in keys if "/stacks/" not in key}:
+            with suppress(OSError):
+                folder.rmdir()
 
-    def _file(self, stack: str) -> Path:
-        return self._area("stacks") / f"{stack}.json"
 
-    def _spare(self, stack: str) -> Path:
-        return Path(f"{self._file(stack)}.spare")
-
-    def _locks(self, stack: str) -> Path:
-        return self._root / ".pulumi/locks/organization" / self.cli.project / stack
+def remote_backend(cli: PulumiCli) -> Backend:
+    """Return a direct backend if Stackwire knows the server and the layout, else a CLI backend."""
+    storage = storage_at(cli.url)
+    if storage is None:
+        return Backend(cli)
+    layout = storage.read(_LAYOUT_KEY)
+    is_current = layout == _LAYOUT or (layout is None and not storage.keys(".pulumi/stacks/"))
+    return DirectBackend(cli) if is_current else Backend(cli)
 
 
 def _import_document(checkpoint: Checkpoint) -> str:
     return json.dumps({"version": 3, "deployment": checkpoint.deployment})
 
 
-def _read_json(file: Path) -> dict[str, Any]:
-    """Read a JSON object from a file. Return an empty dict if the file is missing or invalid."""
+def _parsed(content: bytes | None) -> dict[str, Any]:
+    """Parse a JSON object. Return an empty dict if the content is missing or invalid."""
     try:
-        return dict(json.loads(file.read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
+        return dict(json.loads(content or ""))
+    except (ValueError, TypeError):
         return {}

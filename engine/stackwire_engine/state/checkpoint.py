@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from secrets import token_hex
 from typing import Any
 
@@ -20,6 +19,8 @@ from stackwire_engine.state.record import (
 
 Resource = dict[str, Any]
 SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
+ROOT_TYPE = "pulumi:pulumi:Stack"
+EMPTY_MANIFEST = {"time": "0001-01-01T00:00:00Z", "magic": "", "version": ""}
 
 
 def resource_name(urn: str) -> str:
@@ -121,11 +122,6 @@ class Checkpoint:
         }
         others = [resource for resource in self.resources if resource["type"] != COMPLETION_TYPE]
         return Checkpoint(self.deployment | {"resources": [*others, resource]})
-
-    def stamped(self) -> "Checkpoint":
-        """Return the checkpoint with the current time, so other checkouts see that it changed."""
-        manifest = self.deployment.get("manifest", {}) | {"time": datetime.now(UTC).isoformat()}
-        return Checkpoint(self.deployment | {"manifest": manifest}) if self.deployment else self
 
     def without(self, names: Collection[str]) -> "Checkpoint":
         """Return the checkpoint without these resources, and without pending operations.

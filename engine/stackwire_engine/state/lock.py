@@ -87,7 +87,7 @@ class EnvironmentLock:
     """Called from another thread if someone breaks the lock while it is held."""
 
     @contextmanager
-    def held(self, timeout: float = 0) -> Iterator[dict[str, str] | None]:
+    def held(self, timeout: float = 0) -> Iterator[list[str] | None]:
         """Hold the lock, after waiting up to `timeout` seconds for another run to release it.
 
         Yields the backend's list of stacks, or None if another run may have changed the stacks

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from stackwire import Content, Contents, StackwireError
 from stackwire_engine.state.backend import Backend
-from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.record import Completion, Intent, Record, StoredModel
+from stackwire_engine.state.checkpoint import EMPTY_MANIFEST, Checkpoint
+from stackwire_engine.state.record import Record, StoredModel
 
 FORMAT = 1
 RevisionResult = Literal["ok", "partial", "failed", "interrupted", "unfinished"]
@@ -53,8 +53,9 @@ def write_document(
         "type": _RESOURCE_TYPE,
         "inputs": {"record": document.model_dump_json()},
     }
-    manifest = {"time": "0001-01-01T00:00:00Z", "magic": "", "version": ""}
-    backend.rewrite(stack, Checkpoint({"manifest": manifest, "resources": [resource]}), notify)
+    backend.rewrite(
+        stack, Checkpoint({"manifest": EMPTY_MANIFEST, "resources": [resource]}), notify
+    )
 
 
 class ResolvedInstance(StoredModel):
@@ -231,19 +232,6 @@ class ExportConsumer(MetadataDocument):
     """The importer's data that is inside containers which the importer does not own."""
 
 
-class SummarisedRecord(StoredModel):
-    stamp: str
-    """The stack's version stamp when the record was copied. A new stamp invalidates the copy."""
-    intent: Intent
-    completion: Completion
-
-
-class RecordSummary(MetadataDocument):
-    """Copies of the finished records, so that a fresh checkout need not read every stack."""
-
-    records: dict[str, SummarisedRecord] = {}
-
-
 class MetadataStore:
     """Reads and writes an environment's metadata documents. Each is read on first use."""
 
@@ -274,10 +262,6 @@ class MetadataStore:
     def revision_files(self) -> RevisionFiles:
         return self._read(self._files_stack, RevisionFiles)
 
-    @property
-    def summary(self) -> RecordSummary:
-        return self._read(self._summary_stack, RecordSummary)
-
     def deployed_vars(self, records: Mapping[str, Record]) -> dict[str, str]:
         """Return the value that each var was last deployed with, as YAML."""
         values = {name: var.deployed(records) for name, var in self.document.vars.items()}
@@ -300,10 +284,8 @@ class MetadataStore:
         self._write(self._files_stack, files if files.archives else None, notify)
         self.revision_files = files
 
-    def save_summary(self, summary: RecordSummary, notify: Callable[[str], None]) -> None:
-        self._write(self._summary_stack, summary, notify)
-
     def drop_summary(self, notify: Callable[[str], None]) -> None:
+        """Delete the copies of records that release 0.2.0 kept, which may hold old secrets."""
         self._write(self._summary_stack, None, notify)
 
     def register(self, consumer: ExportConsumer, notify: Callable[[str], None]) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from secrets import token_hex
+from threading import Thread
 from typing import TypeVar
 from urllib.parse import parse_qs, urlsplit
 
@@ -51,6 +52,8 @@ class PulumiCli:
     passphrase: str = field(default_factory=token_hex, repr=False)
     bridged: Mapping[str, Path] = field(default_factory=dict)
     """The folder of each bridged Terraform provider, by its path in the bridge's cache."""
+    is_durable: bool = True
+    """Whether Pulumi stores a checkpoint after every step, and not only at the end."""
 
     @property
     def is_cloud(self) -> bool:
@@ -99,6 +102,26 @@ class PulumiCli:
             errors="replace",
             process_group=0 if own_group else None,
         )
+
+    def start_program(self, stack: str, address: str, *args: str) -> "subprocess.Popen[str]":
+        """Start a command, such as `up`, on the program that is served at `address`."""
+        flags = f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json"
+        return self.start(*args, *flags)
+
+    @staticmethod
+    def follow(
+        process: "subprocess.Popen[str]", on_event: Callable[[str], None]
+    ) -> tuple[int, str]:
+        """Pass on each line of output. Return the exit status and the error output."""
+        assert process.stdout and process.stderr  # noqa: PT018
+        stderr: list[str] = []
+        reader = Thread(target=stderr.extend, args=[process.stderr], daemon=True)
+        reader.start()
+        for line in process.stdout:
+            on_event(line)
+        status = process.wait()
+        reader.join(1)  # A provider that outlives the CLI keeps the pipe open.
+        return status, "".join(stderr)
 
     def run(self, *args: str, stdin: str = "", seconds: int = 300) -> str:
         # Use a separate process group, so that Ctrl-C in the terminal does not interrupt a write.
@@ -157,6 +180,8 @@ class PulumiCli:
         if self.url.startswith("postgres"):
             # Pulumi's listing of stacks deadlocks with more readers than database connections.
             inherited["PULUMI_DIY_BACKEND_PARALLEL"] = "1"
+        if not self.is_durable:
+            inherited["PULUMI_SKIP_CHECKPOINTS"] = "true"
         path = [
             *(str(tool.parent) for tool in reversed(self.tools)),
             os.environ.get("PATH", os.defpath),

@@ -1,7 +1,7 @@
 """Finds the objects that a job would delete, and deletes those that Pulumi does not."""
 
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
@@ -9,7 +9,6 @@ from stackwire import Busy, Claim, Content, Contents, Ownership, StackwireError
 from stackwire.contract.claim import ResourceClaim
 from stackwire_engine.reporting.diff import differences
 from stackwire_engine.reporting.events import FieldChange
-from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.worker.ownership import ObservedState, ownership_of
 from stackwire_engine.worker.protocol import (
     Channel,
@@ -27,8 +26,6 @@ _POLL_SECONDS = 0.3
 _LONG_WAIT_SECONDS = 2
 # Long enough for a pod's default grace period.
 _FOREIGN_DELETION_SECONDS = 35
-_PULUMI_DELETE_OPTIONS = ("protect", "retainOnDelete", "deletedWith", "delete")
-"""The resource options about deletion that only Pulumi can carry out."""
 
 
 def dropped_objects(
@@ -163,19 +160,12 @@ def delete_and_wait(
                 channel.progress(f"deleting {claim.label}")
             claim.remove()
         observed.unrecorded.remove(claim.key)  # Prevents a second deletion.
-    _wait_until_gone(leaving, channel)
-
-
-def _wait_until_gone(
-    claims: Iterable[Claim], channel: Channel, on_wait: Callable[[], None] = lambda: None
-) -> None:
     started = time.monotonic()
-    for claim in claims:
+    for claim in leaving:
         while blockers := claim.observe().held_by:
             waited = time.monotonic() - started
             if waited > _LONG_WAIT_SECONDS:
                 channel.progress(_waiting_message(claim, blockers))
-            on_wait()
             time.sleep(min(0.1 + waited / 10, 1))
 
 
@@ -232,43 +222,6 @@ def unblock_deletions(
         done.set()
 
 
-def may_delete_directly(observed: ObservedState) -> bool:
-    """Whether the instance can be destroyed through its claims, without starting Pulumi.
-
-    No object may hold data, and every claim must delete its object exactly as Pulumi would.
-    """
-    checkpoint = observed.checkpoint
-    claims = [
-        claim
-        for claim in observed.claims
-        if (observed.status(claim.key).is_removable or claim.resource in observed.expired)
-        and not (claim.holds_data or claim.is_container or observed.is_kept(claim))
-    ]
-    return (
-        len(claims) == len(observed.ours)
-        and checkpoint.ids().keys() <= {claim.resource for claim in claims}
-        and not any(
-            resource.get(option)
-            for resource in checkpoint.resources
-            for option in _PULUMI_DELETE_OPTIONS
-        )
-    )
-
-
-def delete_directly(job: DestroyJob, observed: ObservedState, channel: Channel) -> None:
-    before_delete(job, observed, channel)
-    target = job.target
-    if observed.claims and target.checkpoint:
-        # Otherwise, if this process is killed, the next run would treat the instance as fully
-        # deployed.
-        target.backend.rewrite(target.stack, target.checkpoint.unfinished(), channel.notify)
-    for batch in _deletion_batches(observed.claims, observed.checkpoint):
-        channel.raise_if_stopping()
-        for claim in batch:
-            claim.remove()
-        _wait_until_gone(batch, channel, channel.note_long_wait)
-
-
 def _identifying_fields(claim: Claim | None) -> tuple[FieldChange, ...]:
     """Return the fields that identify a deleted provider resource, since its label does not."""
     if not isinstance(claim, ResourceClaim):
@@ -284,16 +237,3 @@ def _is_leftover(claim: Claim | None) -> bool:
 
 def _waiting_message(claim: Claim, blockers: str) -> str:
     return f"waiting for the deletion of {claim.label}, which is blocked by {blockers}"
-
-
-def _deletion_batches(claims: list[Claim], checkpoint: Checkpoint) -> Iterator[list[Claim]]:
-    """Yield batches of objects to delete together. Dependents come before their dependencies."""
-    depths: dict[str, int] = {}
-    # A checkpoint lists each resource after its dependencies.
-    for resource in reversed(checkpoint.resources):
-        depth = depths.setdefault(resource["urn"], 0)
-        for urn in filter(None, [resource.get("parent"), *(resource.get("dependencies") or ())]):
-            depths[urn] = max(depths.get(urn, 0), depth + 1)
-    by_resource = {resource_name(urn): depth for urn, depth in depths.items()}
-    for depth in sorted({0, *depths.values()}):
-        yield [claim for claim in claims if by_resource.get(claim.resource, 0) == depth]

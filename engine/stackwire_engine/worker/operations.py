@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from dataclasses import replace
+from secrets import token_hex
 
 import pulumi
 
@@ -21,12 +23,10 @@ from stackwire_engine.worker.deletions import (
     DeletingJob,
     before_delete,
     delete_and_wait,
-    delete_directly,
     describe_object,
     detach_parts,
     dropped_objects,
     forget_kept,
-    may_delete_directly,
     missing_data,
     replaced_data,
     unblock_deletions,
@@ -86,6 +86,7 @@ from stackwire_engine.worker.pulumi_run import (
     urns_of,
 )
 from stackwire_engine.worker.pulumi_sdk import resolve_outputs
+from stackwire_engine.worker.shared_update import NeedsOwnUpdate, SharedUpdate, shareable_resources
 from stackwire_engine.worker.stored_claims import load_claim, with_unknowns
 from stackwire_engine.worker.transformations import ProviderScope
 
@@ -100,18 +101,34 @@ def perform(job: Job, channel: Channel) -> Reply:
         return _perform_data_job(job, channel)
     if isinstance(job, DriftJob):
         return _drift(job, channel)
+    if not job.may_share:
+        return _perform_on_objects(job, channel, None)
+    shared = SharedUpdate(job.target, channel, is_preview=isinstance(job, PreviewJob))
+    with closing(shared), suppress(NeedsOwnUpdate):
+        return _perform_on_objects(job, channel, shared)
+    # The shared update has stored some progress, so the job starts again from that state.
+    record = shared.checkpoint.record()
+    assert record
+    intent = record.intent.model_copy(update={"attempt": token_hex(8)})
+    target = replace(job.target, checkpoint=shared.checkpoint, intent=intent)
+    assert isinstance(job, UpdateJob)
+    flags = replace(job.flags, rotate=False)  # The stored intent has the new secrets.
+    return _perform_on_objects(replace(job, target=target, flags=flags), channel, None)
+
+
+def _perform_on_objects(job: Job, channel: Channel, shared: SharedUpdate | None) -> Reply:
     observed = _observe(job)
     match job:
         case DiscoveryJob():
             return _discover(job, observed, channel)
         case PreviewJob():
-            return _preview(job, observed, channel)
+            return _preview(job, observed, channel, shared)
         case UpdateJob():
-            return _update(job, observed, channel)
+            return _update(job, observed, channel, shared)
         case ListDeletionsJob():
             return Reply(deletions=tuple(dropped_objects(job.target, observed, ())))
         case DestroyJob():
-            return _destroy(job, observed, channel)
+            return _destroy(job, observed, channel, shared)
         case CleanupJob():
             leaving = [
                 claim for claim in observed.claims if claim.key in job.permitted | job.retained
@@ -356,11 +373,18 @@ def _discover(job: DiscoveryJob, observed: ObservedState, channel: Channel) -> R
     )
 
 
-def _preview(job: PreviewJob, observed: ObservedState, channel: Channel) -> Reply:
+def _preview(
+    job: PreviewJob, observed: ObservedState, channel: Channel, shared: SharedUpdate | None
+) -> Reply:
     if job.flags.recreate:
         observed.checkpoint = Checkpoint()
     program, events = _run_program(
-        job, observed, channel, ["preview"], lambda start: scratch_copy(job.target, start).cli
+        job,
+        observed,
+        channel,
+        ["preview"],
+        lambda start: scratch_copy(job.target, start).cli,
+        shared,
     )
     deletions = _with_moves(
         program, [*_dropped_or_missing(program), *_previewed_deletions(program, events)]
@@ -370,10 +394,12 @@ def _preview(job: PreviewJob, observed: ObservedState, channel: Channel) -> Repl
     )
 
 
-def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
+def _update(
+    job: UpdateJob, observed: ObservedState, channel: Channel, shared: SharedUpdate | None
+) -> Reply:
     target = job.target
     if job.flags.recreate and target.checkpoint:
-        _delete_all_objects(job, observed, channel)
+        _delete_all_objects(job, observed, channel, None)
         observed = ObservedState(target.backend.read(target.stack))
         target = replace(target, checkpoint=observed.checkpoint)
         job = replace(job, target=target, permitted=frozenset(), retained=frozenset())
@@ -389,7 +415,7 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
             del observed.ours[claim.key]
         try:
             program, events = _run_program(
-                job, observed, channel, args, CheckpointWriter(target, channel)
+                job, observed, channel, args, CheckpointWriter(target, channel), shared
             )
         except CreationInterrupted as failure:
             interrupted = (
@@ -410,13 +436,11 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
     )
 
 
-def _destroy(job: DestroyJob, observed: ObservedState, channel: Channel) -> Reply:
+def _destroy(
+    job: DestroyJob, observed: ObservedState, channel: Channel, shared: SharedUpdate | None
+) -> Reply:
     target = job.target
-    if may_delete_directly(observed):
-        delete_directly(job, observed, channel)
-        target.backend.remove(target.stack, channel.notify)
-        return Reply()
-    events = _delete_all_objects(job, observed, channel)
+    events = _delete_all_objects(job, observed, channel, shared)
     target.backend.remove(target.stack, channel.notify)
     claimed = {claim.resource for claim in target.intent.holdings.claims}
     removed = events.changes([], {}) if events else []
@@ -509,6 +533,7 @@ def _run_program(
     channel: Channel,
     args: list[str],
     store: Callable[[Checkpoint], PulumiCli],
+    shared: SharedUpdate | None,
 ) -> tuple[PulumiProgram, PulumiEvents]:
     """Run the unit's program under the Pulumi CLI with `args`.
 
@@ -534,6 +559,14 @@ def _run_program(
         # These providers apply only the differences from the state, so the state must be refreshed
         # first.
         stale_urns = urns_of(to_refresh, start)
+        if shared and not (stale_urns or "--refresh" in args or _deletes_objects(job)):
+            program = PulumiProgram(job, observed, channel, shared)
+            with suppress(ResourcesRenamed):
+                if events := shared.run(start, program.run):
+                    return program, events
+        if shared:
+            shared.close()
+            shared = None
         cli = store(start.unfinished() if stale_urns else start)
         if stale_urns:
             refresh(cli, job.target.stack, stale_urns, channel)
@@ -544,8 +577,13 @@ def _run_program(
             observed.forget(renamed.claims)
 
 
+def _deletes_objects(job: ProgramJob) -> bool:
+    """Whether an update deletes objects, which may block until other instances have run."""
+    return isinstance(job, UpdateJob) and bool(job.permitted or job.flags.recreate)
+
+
 def _delete_all_objects(
-    job: DeletingJob, observed: ObservedState, channel: Channel
+    job: DeletingJob, observed: ObservedState, channel: Channel, shared: SharedUpdate | None
 ) -> PulumiEvents | None:
     """Delete all of the instance's objects.
 
@@ -553,16 +591,30 @@ def _delete_all_objects(
     can be resumed.
     """
 
+    intent = job.target.intent.model_dump_json()
+
     async def store_intent_only() -> None:
-        await store_record(INTENT_TYPE, job.target.intent.model_dump_json()).urn.future()
+        await store_record(INTENT_TYPE, intent).urn.future()
         confirm_intent_stored(job)
+
+    async def share_intent_only() -> None:
+        assert shared
+        shared.begin(intent, shareable_resources(observed.claims))
+        store_record(INTENT_TYPE, intent)
 
     events = None
     before_delete(job, observed, channel)
     forget_kept(job, observed)
     detach_parts(job, observed, ())
     with unblock_deletions(job, observed, channel):
-        if isinstance(job, UpdateJob) or any(observed.checkpoint.objects()):
+        needs_pulumi = isinstance(job, UpdateJob) or any(observed.checkpoint.objects())
+        # Deleting data or a container may block until other instances have run.
+        may_block = any(claim.holds_data or claim.is_container for claim in observed.claims)
+        if shared and needs_pulumi and not may_block:
+            events = shared.run(observed.checkpoint, share_intent_only)
+        if shared:
+            shared.close()
+        if needs_pulumi and not events:
             cli = CheckpointWriter(job.target, channel)(observed.checkpoint)
             # Many providers fail when asked to delete a resource that no longer exists.
             args = [*_UP, "--refresh"] if observed.by_id else _UP

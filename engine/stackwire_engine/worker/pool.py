@@ -20,6 +20,7 @@ from stackwire_engine.system import Cancellation, kill_session
 from stackwire_engine.tools.providers import ProviderInstaller
 from stackwire_engine.tools.sources import ProgressNotice
 from stackwire_engine.worker.protocol import (
+    HOST_UPDATES,
     STOP,
     CleanUpMoveJob,
     CleanUpRestoreJob,
@@ -70,11 +71,15 @@ class WorkerPool:
         self._cancellation = cancellation
         self._lock = Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._host_lock = Lock()
+        self._host: Connection | None = None
 
     def perform(self, job: Job, timeout: int, on_message: Callable[[WorkerMessage], None]) -> Reply:
         job = self._with_providers(job, on_message)
         worker = None
         try:
+            if job.may_share:
+                self._start_host()
             with self._connect() as connection:
                 worker = connection.recv()
                 connection.send(job)
@@ -92,6 +97,8 @@ class WorkerPool:
                 kill_session(worker)
 
     def close(self) -> None:
+        if self._host:
+            self._host.close()
         if self._server:
             process, control = self._server
             control.close()
@@ -99,6 +106,16 @@ class WorkerPool:
                 process.wait(_STOP_GRACE_SECONDS)
             process.kill()
             process.wait()
+
+    def _start_host(self) -> None:
+        """Start the worker that hosts shared updates, unless that worker is running."""
+        with self._host_lock:
+            # The host sends nothing once it listens, so a readable connection means an exit.
+            if self._host is None or self._host.poll():
+                self._host = self._connect()
+                self._host.recv()
+                self._host.send(HOST_UPDATES)
+                self._host.recv()
 
     def _with_providers(self, job: Job, on_message: Callable[[WorkerMessage], None]) -> Job:
         """Install any missing providers for the job, and return the job set up to use them."""

@@ -16,7 +16,8 @@ from stackwire.document.files import private_files
 from stackwire_engine.reporting.failures import describe_error, retry_class_of
 from stackwire_engine.system import kill_session
 from stackwire_engine.worker.operations import perform
-from stackwire_engine.worker.protocol import Channel, Job, LogStream, Reply
+from stackwire_engine.worker.protocol import HOST_UPDATES, Channel, Job, LogStream, Reply
+from stackwire_engine.worker.update_host import UpdateHost
 
 
 def serve(connection: Connection, folder: Path) -> NoReturn:
@@ -27,6 +28,12 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
         job = connection.recv()
         Thread(target=_listen_for_stop, args=[connection, channel], daemon=True).start()
         os.dup2(1, 2)
+        if job == HOST_UPDATES:
+            folder.mkdir()
+            os.chdir(folder)
+            host = UpdateHost(folder)
+            channel.send(Reply())
+            host.serve()
         sys.stdout = sys.stderr = LogStream(channel)
         reply = _run_job(job, channel, folder)
         shutil.rmtree(folder, ignore_errors=True)

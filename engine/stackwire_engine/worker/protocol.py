@@ -23,6 +23,8 @@ from stackwire_engine.state.record import Intent, Spec, StoredClaim
 
 STOP = "stop"
 """The message that the engine sends to a worker to stop the running job cleanly."""
+HOST_UPDATES = "host updates"
+"""The message, in place of a job, that makes a worker the host of the shared updates."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +97,8 @@ class Job:
     """The base class of all jobs. A job is one operation that a worker does on one instance."""
 
     target: Target
+    may_share: bool = field(default=False, kw_only=True)
+    """Whether the job may share a Pulumi update with other jobs."""
 
     @property
     def credentials(self) -> dict[str, str]:
@@ -291,7 +295,7 @@ class Deletion:
 
 @dataclass(frozen=True)
 class WorkerMessage:
-    kind: Literal["progress", "log", "notice", "waiting"]
+    kind: Literal["progress", "log", "notice", "waiting", "sharing"]
     text: str
 
 
@@ -379,6 +383,9 @@ class Channel:
 
     def note_long_wait(self) -> None:
         self.send(WorkerMessage("waiting", ""))
+
+    def note_shared_wait(self) -> None:
+        self.send(WorkerMessage("sharing", ""))
 
     def raise_if_stopping(self) -> None:
         if self.stopping.is_set():

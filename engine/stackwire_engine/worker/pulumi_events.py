@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -34,6 +34,8 @@ _NOISE = re.compile(
 # A bridged Terraform provider reports each error twice, and the copies differ only in this text.
 _WRAPPING = re.compile(r"^\d+ errors? occurred:\s*\* |^\[ERROR\] : |:$")
 _IMPORT_MISMATCH = "previously-imported resources that still specify an ID may not be replaced"
+# After this warning, the Kubernetes provider may wait until its timeout for an object that is gone.
+_DELETION_NOT_CHECKED = "unexpected error while checking cluster state"
 _INTERNAL_ANNOTATIONS = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
 
 
@@ -44,6 +46,8 @@ class PulumiEvents:
         self._steps: list[dict[str, Any]] = []
         self._refreshing: set[str] = set()
         self.errors: list[str] = []
+        self.cancel: Callable[[], None] | None = None
+        """Cancels the update when the provider is stuck. Called at most once."""
         self.creating: set[str] = set()
         """The resources whose creation has begun, and has not succeeded."""
         self.vanished: set[str] = set()
@@ -63,7 +67,7 @@ class PulumiEvents:
         if diagnostic and _IMPORT_MISMATCH in diagnostic["message"]:
             self.mismatched_imports.add(resource_name(diagnostic["urn"]))
         elif diagnostic:
-            self._diagnose(
+            self.diagnose(
                 diagnostic["severity"], re.sub(r"<\{%.*?%\}>", "", diagnostic["message"]).strip()
             )
         elif step := event.get("resourcePreEvent", {}).get("metadata"):
@@ -130,7 +134,7 @@ class PulumiEvents:
             if not step.get("new"):
                 self.vanished.add(resource)
 
-    def _diagnose(self, severity: str, message: str) -> None:
+    def diagnose(self, severity: str, message: str) -> None:
         if severity == "debug" or not message or _NOISE.search(message):
             return
         self._channel.report("log", f"{severity}: {message}")
@@ -138,6 +142,10 @@ class PulumiEvents:
         # warning.
         if severity == "error" or "cluster is unreachable: " in message:
             self.errors.append(_WRAPPING.sub("", message))
+        elif _DELETION_NOT_CHECKED in message and (cancel := self.cancel):
+            self.errors.append(message)
+            self.cancel = None
+            cancel()
 
 
 def decode_properties(properties: Tree) -> Tree:

@@ -58,6 +58,7 @@ from stackwire_engine.worker.pulumi_sdk import (
     set_placeholder_stack,
     wait_for_resources,
 )
+from stackwire_engine.worker.shared_update import NeedsOwnUpdate, SharedUpdate, shareable_resources
 from stackwire_engine.worker.stored_claims import stored_claim
 from stackwire_engine.worker.transformations import AdoptionById, ProviderScope, ResourceTracker
 
@@ -117,6 +118,7 @@ class PulumiProgram:
     job: ProgramJob
     observed: ObservedState
     channel: Channel
+    shared: SharedUpdate | None = None
     result: ProgramResult = field(default_factory=ProgramResult)
     settled: ProgramResult = field(default_factory=ProgramResult)
     """The program's result, with its Pulumi outputs resolved."""
@@ -207,7 +209,10 @@ class PulumiProgram:
                 # Interrupted creations stay listed until their adoption has succeeded.
                 "cut_off": self.target.intent.cut_off if self.job.flags.adopted_ids else [],
             }
-            intent_text.set_result(self.target.intent.model_copy(update=update).model_dump_json())
+            text = self.target.intent.model_copy(update=update).model_dump_json()
+            if self.shared:
+                self.shared.begin(text, self._shareable_resources())
+            intent_text.set_result(text)
         except BaseException as error:
             intent_text.set_exception(
                 error if isinstance(error, Exception) else RuntimeError(repr(error))
@@ -258,9 +263,15 @@ class PulumiProgram:
         )
         return ResourceTracker(self._scope.adapters, self.result, adoption)
 
+    def _shareable_resources(self) -> set[str]:
+        if self.moves or any(adapter.has_own_waits for adapter in self._scope.adapters.values()):
+            raise NeedsOwnUpdate
+        return shareable_resources([*self.observed.claims, *self.claims])
+
     def _begin(self) -> None:
         """Adopt objects and move data, after the intent is stored and before any apply."""
-        confirm_intent_stored(self.job)
+        if not self.shared:
+            confirm_intent_stored(self.job)
         if isinstance(self.job, UpdateJob):
             detach_parts(self.job, self.observed, self.claims)
             for claim in self.taken:

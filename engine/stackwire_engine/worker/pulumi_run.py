@@ -3,10 +3,10 @@
 import os
 import re
 import signal
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
-from threading import Thread
+from typing import NoReturn
 
 import pulumi
 
@@ -124,31 +124,28 @@ def _run_once(
             raise pulumi.RunError(_PROGRAM_FAILED) from None
 
     events = PulumiEvents(channel, is_preview=args[0] == "preview")
-    stderr: list[str] = []
     with serve_program(guarded) as address:
         channel.raise_if_stopping()
-        process = cli.start(
-            *args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json"
-        )
-        channel.on_stop = lambda: process.send_signal(signal.SIGINT)
-        assert process.stdout and process.stderr  # noqa: PT018
-        reader = Thread(target=stderr.extend, args=[process.stderr], daemon=True)
-        reader.start()
-        for line in process.stdout:
-            events.read(line)
-        if process.wait():
+        process = cli.start_program(stack, address, *args)
+        channel.on_stop = events.cancel = lambda: process.send_signal(signal.SIGINT)
+        status, stderr = cli.follow(process, events.read)
+        if status:
             kill_session(os.getpid())
-        reader.join(1)
     if events.mismatched_imports:
         raise StackwireError(
             "the resource cannot be adopted: nothing has the given id, or the existing resource "
             "differs from the args so much that it would have to be replaced",
             "Check the id, and set the instance's args to match the existing resource.",
         )
-    if not process.returncode:
-        return events
+    if status:
+        raise_failure(events, stderr, raised)
+    return events
+
+
+def raise_failure(events: PulumiEvents, stderr: str, raised: Sequence[BaseException]) -> NoReturn:
+    """Raise the most useful error for a failed Pulumi CLI. `raised` has the program's own error."""
     from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
-    cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
+    cause = "\n".join(dict.fromkeys(from_pulumi)) or stderr.strip().removeprefix("error: ")
     interrupted = [resource for resource in events.creating if not has_adapter(resource)]
     if interrupted:
         raise CreationInterrupted(cause or "stopped", resources=interrupted)
@@ -164,7 +161,7 @@ def _run_once(
     for kind, pattern in _TRANSIENT_ERRORS.items():
         if pattern.search(cause):
             raise kind(cause, "Run again.")
-    raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
+    raise PulumiFailed(cause or "Pulumi failed without an error message")
 
 
 def _is_secondary_error(error: BaseException, from_pulumi: list[str]) -> bool:

@@ -60,10 +60,6 @@ class ObjectStatus:
     """
     is_outdated: bool = False
     """The Pulumi resource refers to the object in an outdated way that does not reach it."""
-    is_removable: bool = False
-    """`Claim.remove` deletes the object as fully as the provider would, so a destroy can skip
-    Pulumi.
-    """
     held_by: str | None = None
     """What blocks the object's deletion. None unless the object is being deleted."""
     unblock: Callable[[str], None] | None = None
@@ -162,6 +158,15 @@ class Claim(Model):
     """
     move_tools: ClassVar[tuple[str, ...]] = ()
     """The programs from Stackwire's tool list that `move_from` needs on PATH."""
+
+    @property
+    def may_share_update(self) -> bool:
+        """Whether Pulumi may apply the resource in an update that is shared with other instances.
+
+        The claim must find the object even if Pulumi's state never recorded it, and applying the
+        resource must be quick and safe to repeat.
+        """
+        return False
 
     def __init_subclass__(cls, *, type: str | None = None) -> None:
         super().__init_subclass__()

@@ -17,6 +17,9 @@ class ProviderAdapter(Protocol):
     A method's `resource` parameter is the argument that Pulumi passes to a transformation.
     """
 
+    has_own_waits: bool
+    """Whether the provider itself waits for a resource that `admit` has seen to become ready."""
+
     def default_settings(self) -> dict[str, str]:
         """Return the configuration for Pulumi's default provider, for resources that set none."""
 

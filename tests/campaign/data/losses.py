@@ -189,7 +189,7 @@ class Ledger:
                 continue
             was_missing = old == new or {old.parent, new.parent} == set(HOSTS)
             if was_missing and not (command.has("--accept-rebuilt") or self._is_named(old, result)):
-                yield f"{data.instance} was made anew and empty as {new}; its data was in {old}"
+                yield f"{data.instance} was recreated empty as {new}; its data was in {old}"
 
     def _left_over(self, result: Result, after: Snapshot) -> Iterator[str]:
         command = result.command

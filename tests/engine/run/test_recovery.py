@@ -126,23 +126,24 @@ def test_a_lock_from_another_host_is_broken_only_when_asked(project):
     project.run("--force")
 
 
+@pytest.mark.parametrize("parallel", [1, 4])
 @pytest.mark.parametrize("then", ["run", "destroy", "run without it"])
-def test_an_object_whose_create_was_killed_is_not_orphaned(app, then):
+def test_an_object_whose_create_was_killed_is_not_orphaned(app, then, parallel):
     # The provider waits for a field that never comes: the object exists, and Pulumi holds only a
-    # pending operation.
+    # pending operation. After a shared update, the stack holds only the claim.
     stuck = {
         "annotations": {
             "pulumi.com/waitFor": "jsonpath={.data.never}",
             "pulumi.com/skipAwait": "false",
         }
     }
-    app.write(a=app.objects(app.config_map("a", stuck))).start("run-graph")
+    app.write(a=app.objects(app.config_map("a", stuck))).start(
+        "run-graph", f"--parallel={parallel}"
+    )
     eventually(lambda: app.get("configmap", "a"))
     kill_stackwire_alone(app)
-    assert (
-        "pending_operations"
-        in (app.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json").read_text()
-    )
+    stack = (app.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json").read_text()
+    assert ("pending_operations" in stack) == (parallel == 1)
     uid = app.uid("configmap", "a")
     if then == "run":
         app.write(a=app.objects(app.config_map("a"))).run()

@@ -68,6 +68,7 @@ def test_a_rotation_keeps_the_deployed_vars_and_deploys_no_edit(project):
 
 
 FRAGILE = """
+import pulumi
 import stackwire
 
 class KeyUnit(stackwire.Unit, type="my.key", program="program"):
@@ -77,13 +78,12 @@ class KeyUnit(stackwire.Unit, type="my.key", program="program"):
 def program(ctx):
     digest = sum(ord(each) << index for index, each in enumerate(ctx.generated("key").reveal()))
     ctx.status("digest", str(digest))
-    if (ctx.folder / "full").exists() and any(ctx.folder.glob(".stackwire/**/*.spare")):
+    if (ctx.folder / "full").exists() and not pulumi.runtime.is_dry_run():
         raise OSError(28, "No space left on device")
     return KeyUnit.Outputs()
 """
 
 
-@pytest.mark.heavy("values")
 def test_a_rotation_that_fails_before_its_secret_is_stored_is_finished_by_the_next_run(project):
     project.put("units.py", FRAGILE)
     project.write({"format": 2, "modules": ["units.py"]}, a=instance("my.key"))

@@ -87,7 +87,7 @@ def test_a_wait_that_outlasts_its_lock_does_not_overwrite_the_next_runs_state(ap
     app.write(a=gated())
     sleeper = app.start("run-graph")
     eventually(lambda: running(app) and not runs_pulumi(app))
-    eventually(lambda: len(app.processes()) == 2)  # The engine and the fork server.
+    eventually(lambda: len(app.processes()) == 3)  # The engine, fork server and update host.
     sleeper.send_signal(signal.SIGSTOP)
     app("unlock", "--yes")
     app.write(a=web("newer")).run()

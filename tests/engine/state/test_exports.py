@@ -95,7 +95,10 @@ def test_an_export_of_another_type_is_refused(project, reader):
         p=instance("test.password", {"source": "team.x"}),
     )
     reason = reader.run(status=1).steps["p"]["reason"]
-    assert "the input 'source' takes test.password (optional), but team/x is test.note" in reason
+    assert (
+        "the input 'source' takes test.password (optional), but the import team/x is test.note"
+        in reason
+    )
 
 
 @corner
@@ -173,7 +176,7 @@ def test_only_the_export_of_a_made_cluster_carries_its_kubeconfig(spare_app, rea
 
     settings = instance("k8s.config-map", {"namespace": "team.space"})
     reason = reading(a=named, settings=settings).run(status=1).steps["settings"]["reason"]
-    assert "k8s.existing-cluster" in reason
+    assert "with your own kubeconfig" in reason
     assert app.names("configmaps") == []
 
     with_the_cluster = instance("k8s.config-map", {"namespace": "team.space", "after": "team.made"})

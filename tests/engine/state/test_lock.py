@@ -77,7 +77,7 @@ def test_a_holder_renews_its_lock_and_stops_when_that_is_broken(machine):
         [stack] = machine.backend.stacks()
         eventually(lambda: read_document(machine.backend, stack, Renewal).at)
         eventually(lambda: machine.backend.remove(stack, print) or machine.loss.is_set())
-    assert machine.backend.stacks() == {}
+    assert machine.backend.stacks() == []
 
 
 @pytest.mark.cluster

@@ -11,9 +11,15 @@ from threading import Thread
 import pytest
 from testing_units import NoteUnit, PasswordUnit
 
+from harness import servers
 from harness.polling import eventually
 from stackwire import GraphBuilder
 from stackwire_engine import Engine, Finished, Interrupted, Options, Refused, Started
+from stackwire_engine.state.backend import Backend, remote_backend
+from stackwire_engine.state.lock import Renewal
+from stackwire_engine.state.metadata import read_document, write_document
+from stackwire_engine.state.pulumi_cli import PulumiCli
+from stackwire_engine.state.storage import storage_at
 from stackwire_engine.tools.catalogue import KUBERNETES_PLUGIN, PULUMI
 from tests.support.project import COMMAND, REPOSITORY, Project, instance, note, web
 
@@ -52,21 +58,35 @@ def test_two_checkouts_share_one_state(app, backend, tmp_path):
     assert (app.names(), app.outputs()) == ([], {})
 
 
-@pytest.mark.parametrize("backend", ["postgres"], indirect=True)
-def test_a_fresh_checkout_reads_the_summary_but_no_stale_part_of_it(project, backend):
-    def write(text):
-        notes = {name: note(text="same") for name in "bcde"}
-        return project.write({"backend": backend}, a=note(text=text), **notes)
+@pytest.mark.parametrize(
+    "backend", ["postgres", pytest.param("s3", marks=pytest.mark.heavy("backends"))], indirect=True
+)
+def test_stackwire_and_the_pulumi_cli_see_the_same_stacks(backend, tmp_path):
+    cli = PulumiCli("test", backend, Path(), "run", (PULUMI.ensure(print).path,)).within(tmp_path)
+    direct = remote_backend(cli)
+    through_cli = Backend(cli)
+    assert direct.is_direct
+    for writer, reader, stack in ((direct, through_cli, "a.b"), (through_cli, direct, "a.c")):
+        writer.create(stack)
+        write_document(writer, stack, Renewal(at=7), print)
+        assert read_document(reader, stack, Renewal).at == 7
+    assert direct.stacks() == sorted(through_cli.stacks()) == ["a.b", "a.c"]
+    direct.remove("a.c", print)
+    assert through_cli.stacks() == ["a.b"]
+    direct.remove("a.b", print)
+    assert storage_at(backend).keys(".pulumi/") == [".pulumi/meta.yaml"]
 
-    def stacks_read_by_a_fresh_checkout():
-        shutil.rmtree(project.folder / ".stackwire")
-        assert project.run().changed == {}
-        return [path.stem for path in project.folder.glob(".stackwire/cache/**/?.json")]
+    # Only Pulumi knows the layout of its older releases, and settings such as encryption keys.
+    storage_at(backend).write(".pulumi/meta.yaml", b"version: 0\n")
+    assert not remote_backend(cli).is_direct
+    assert storage_at(f"{backend}&kmskeyid=1") is None
 
-    write("one").run()
-    assert stacks_read_by_a_fresh_checkout() == []
-    assert write("two").run().changed == {"a": "update"}
-    assert stacks_read_by_a_fresh_checkout() == ["a"]
+
+def test_postgres_state_needs_tls_unless_the_url_says_otherwise(project):
+    with servers.postgres() as url:
+        refused = project.write({"backend": url.partition("?")[0]}, a=note()).run(status=None)
+    assert refused.status != 0
+    assert "SSL was required" in refused.out + refused.err
 
 
 @pytest.mark.heavy("backends")

@@ -103,7 +103,7 @@ def test_a_server_that_throttles_a_quarter_of_requests_is_waited_for(
         web=web(replicas=0, service={}), keys=placed("k8s.secret", generated={"key": 8})
     ).run()
     assert spare_app.names() == ["keys", "web", "web"]
-    spare_app.destroy()
+    spare_app.destroy("--allow-data-loss=keys")
     assert (spare_app.names(), faulty.faults > 10) == ([], True)
 
 

@@ -177,6 +177,10 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
     secret_keys: list[str] | None = None
     """For a Secret, the names of its keys. Pulumi's state has them only in encrypted form."""
 
+    @property
+    def may_share_update(self) -> bool:
+        return not self.is_job
+
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():
             return (
@@ -230,7 +234,6 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             is_outdated=live["apiVersion"] != self.api_version,
             # Objects deployed by release 0.2.0 have no lifecycle annotation.
             is_retained=lifecycle == RETAINED if lifecycle else self.is_kept,
-            is_removable=not _may_set_deletion_policy(self.applied or {}),
         )
 
     def _is_secret_as_applied(self, live: Live, keys: list[str]) -> bool:
@@ -292,18 +295,6 @@ def _without_secrets(tree: Any) -> Any:
     return {
         key: _without_secrets(item) for key, item in tree.items() if not isinstance(item, Secret)
     }
-
-
-def _may_set_deletion_policy(applied: Live) -> bool:
-    """Whether the applied manifest may set Pulumi's `deletionPropagationPolicy` annotation.
-
-    Encrypted metadata cannot be read, and so counts as setting the annotation.
-    """
-    metadata = applied.get("metadata", {})
-    annotations = metadata.get("annotations", {}) if isinstance(metadata, dict) else None
-    return (
-        not isinstance(annotations, dict) or "pulumi.com/deletionPropagationPolicy" in annotations
-    )
 
 
 def _is_failed_job(live: Live) -> bool:

@@ -67,6 +67,7 @@ class KubernetesAdapter:
         self._clusters = {cluster["id"]: cluster for cluster in clusters}
         self._provider: pulumi.ProviderResource | None = None
         self._may_install_crds = False
+        self.has_own_waits = False
 
     def default_settings(self) -> dict[str, str]:
         if len(self._clusters) != 1:
@@ -94,6 +95,7 @@ class KubernetesAdapter:
                 "Give the unit an input of the type `Cluster`, and wire a `k8s.existing-cluster`, "
                 "which defaults to kubectl's current context. Or give the resource a provider.",
             )
+        self.has_own_waits = True
         [wired] = self._clusters.values()
         cluster = from_tree(Cluster, wired)
         self._provider = self._provider or cluster_provider(ctx, cluster, f"{ctx.id}-wired")
