@@ -61,7 +61,7 @@ class Contender(ABC):
     destroy: list[Command]
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder / self.name
+        self.folder = folder / self.name.replace(" ", "-")
         self.folder.mkdir()
 
     @abstractmethod
@@ -81,12 +81,23 @@ class Stackwire(Contender):
     preview = [[STACKWIRE, "preview", f"--parallel={PARALLEL}"]]
     destroy = [[STACKWIRE, "destroy", "--yes", f"--parallel={PARALLEL}"]]
 
+    settings: dict[str, str] = {}
+
     def write(self, greetings: dict[str, str]) -> None:
-        write_graph(self.folder, applications(len(greetings), greetings["app-0"]))
+        write_graph(self.folder, applications(len(greetings), greetings), **self.settings)
+
+
+class StackwireOnServer(Stackwire):
+    """Stackwire with its state in PostgreSQL or S3."""
+
+    def __init__(self, folder: Path, name: str, backend: str) -> None:
+        self.name = name
+        self.settings = {"backend": backend}
+        super().__init__(folder)
 
 
 class ManyStacks(Contender):
-    name = "A"
+    name = "many stacks"
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -100,7 +111,7 @@ class ManyStacks(Contender):
 
 
 class OneStack(ManyStacks):
-    name = "B"
+    name = "one stack"
 
     def __init__(self, folder: Path) -> None:
         Contender.__init__(self, folder)
@@ -113,7 +124,7 @@ class OneStack(ManyStacks):
 
 
 class Helmfile(Contender):
-    name = "C"
+    name = "Helmfile"
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -133,7 +144,7 @@ class Helmfile(Contender):
 
 
 class Kubectl(Contender):
-    name = "D"
+    name = "kubectl"
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)

@@ -1,6 +1,7 @@
 """Times Stackwire against other tools and on large graphs, for docs/performance.md.
 
-Usage: python -m benchmarks.speed [peers] [growth] [profile] [a scenario of real_clusters.py]...
+Usage: python -m benchmarks.speed [PART]...
+A part is peers, many_stacks, growth, profile, or a scenario of real_clusters.py.
 """
 
 import compileall
@@ -15,52 +16,74 @@ from typing import Any
 from benchmarks import contenders, real_clusters
 from benchmarks.contenders import APPLICATIONS, PARALLEL, Contender
 from benchmarks.measuring import Command, Cost, cpu_by_program, measure, median_cost
+from harness import servers
 from harness.commands import STACKWIRE, applications, kubectl, private_sandbox, write_graph
 from stackwire_engine.tools.catalogue import PULUMI
 
-ROUNDS = 3
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
 QUICK_ROUNDS = 9
-SCENARIOS = FIRST, NOTHING, PREVIEW, CHANGE, DESTROY = (
+SCENARIOS = FIRST_PREVIEW, FIRST, NOTHING, PREVIEW, CHANGE, CHANGE_ALL, DESTROY = (
+    "first preview",
     "first deploy",
     "nothing changed",
     "preview after one change",
-    "one arg changed",
+    "one workload changed",
+    "all workloads changed",
     "destroy",
 )
 _IMPORTS = "import click, psutil, pyrage, urllib3, yaml; from pydantic import BaseModel, Field"
 
 
 def compare_with_peers() -> None:
-    costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
+    """Compare Stackwire with the tools that deploy 61 instances in seconds."""
+    os.environ |= dict.fromkeys(["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"], "dummy")
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    with private_sandbox() as folder, servers.postgres() as postgres, servers.s3() as s3:
+        contenders.set_up_environment(folder)
+        ours = [
+            contenders.Stackwire(folder),
+            contenders.StackwireOnServer(folder, "PostgreSQL", postgres),
+            contenders.StackwireOnServer(folder, "S3", s3),
+        ]
+        peers = [
+            kind(folder) for kind in (contenders.OneStack, contenders.Helmfile, contenders.Kubectl)
+        ]
+        _compare([*ours, *peers], ROUNDS)
+
+
+def compare_with_many_stacks() -> None:
+    """Compare Stackwire with Pulumi's Automation API, which takes minutes for each round."""
     with private_sandbox() as folder:
         contenders.set_up_environment(folder)
-        kinds = contenders.Stackwire, contenders.OneStack, contenders.Helmfile, contenders.Kubectl
-        many_stacks = contenders.ManyStacks(folder)
-        others = [kind(folder) for kind in kinds]
-        expected: dict[str, Any] = {}
-        # The tools alternate, so that a slow period of the machine affects all of them equally.
-        for contender in [*others, many_stacks, *others * (ROUNDS - 1)]:
-            for scenario, cost in _round(contender, expected):
-                print(f"{contender.name}, {scenario}: {cost}", file=sys.stderr, flush=True)
-                costs[scenario, contender.name].append(cost)
-    medians = {key: median_cost(rounds) for key, rounds in costs.items()}
+        _compare([contenders.Stackwire(folder), contenders.ManyStacks(folder)], 1)
+
+
+def _compare(tools: list[Contender], rounds: int) -> None:
+    costs: dict[tuple[str, str], list[Cost]] = defaultdict(list)
+    expected: dict[str, Any] = {}
+    # The tools alternate, so that a slow period of the machine affects all of them equally.
+    for contender in tools * rounds:
+        for scenario, cost in _round(contender, expected):
+            print(f"{contender.name}, {scenario}: {cost}", file=sys.stderr, flush=True)
+            costs[scenario, contender.name].append(cost)
+    medians = {key: median_cost(measured) for key, measured in costs.items()}
+    ours, *others = names = [contender.name for contender in tools]
     _table(
-        ["wall time, CPU time, memory", "Stackwire", *"ABCD"],
+        ["wall time, CPU time, memory", *names],
         [
-            [scenario, *(medians.get((scenario, name), "") for name in ("Stackwire", *"ABCD"))]
+            [scenario, *(medians.get((scenario, name), "") for name in names)]
             for scenario in SCENARIOS
         ],
     )
 
-    def ratio(scenario: str, peer: str) -> str:
-        if (scenario, peer) not in medians:
+    def ratio(scenario: str, other: str) -> str:
+        if (scenario, other) not in medians:
             return ""
-        times = medians[scenario, peer].seconds / medians[scenario, "Stackwire"].seconds
-        return f"{times:.3g}"
+        return f"{medians[scenario, ours].seconds / medians[scenario, other].seconds:.2f}"
 
     _table(
-        ["Stackwire's speedup (below 1 is slower)", *"ABCD"],
-        [[scenario, *(ratio(scenario, peer) for peer in "ABCD")] for scenario in SCENARIOS],
+        ["Stackwire's time, divided by that of", *others],
+        [[scenario, *(ratio(scenario, other) for other in others)] for scenario in SCENARIOS],
     )
 
 
@@ -80,12 +103,16 @@ def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str
 
     greetings = {f"app-{index}": "hello" for index in range(APPLICATIONS)}
     contender.write(greetings)
+    if contender.preview:
+        yield timed(FIRST_PREVIEW, contender.preview)
     yield timed(FIRST, contender.deploy)
     yield timed(NOTHING, contender.deploy)
     contender.write(greetings | {"app-0": "changed"})
     if contender.preview:
         yield timed(PREVIEW, contender.preview)
     yield timed(CHANGE, contender.deploy)
+    contender.write(dict.fromkeys(greetings, "all changed"))
+    yield timed(CHANGE_ALL, contender.deploy)
     yield timed(DESTROY, contender.destroy)
 
 
@@ -222,7 +249,12 @@ if __name__ == "__main__":
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     for package in ("library", "units", "engine", "sandbox", "importers", "designer", "benchmarks"):
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
-    parts = {"peers": compare_with_peers, "growth": measure_growth, "profile": profile}
+    parts = {
+        "peers": compare_with_peers,
+        "many_stacks": compare_with_many_stacks,
+        "growth": measure_growth,
+        "profile": profile,
+    }
     scenarios = {scenario.__name__: scenario for scenario in real_clusters.SCENARIOS}
     chosen = sys.argv[1:] or [*parts, *scenarios]
     for part in (name for name in chosen if name not in scenarios):

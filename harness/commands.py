@@ -6,10 +6,11 @@ import subprocess
 import sys
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from configparser import ConfigParser
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any
 from unittest.mock import patch
 
@@ -83,12 +84,12 @@ def run(*command: str | Path) -> str:
     return done.stdout
 
 
-def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
+def applications(count: int, greetings: Mapping[str, str] = MappingProxyType({})) -> dict[str, Any]:
     """Return the instances of a cluster and `count` workloads, each with a service and a route."""
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
     for index in range(count):
         name = f"app-{index}"
-        env = {"GREETING": "hello" if index else first_greeting}
+        env = {"GREETING": greetings.get(name, "hello")}
         args: dict[str, Any] = {
             "image": "busybox:stable",
             "command": SERVE,
