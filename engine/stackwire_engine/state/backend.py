@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -203,7 +204,8 @@ class DirectBackend(Backend):
 
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
         file = self._key("stacks", f"{stack}.json")
-        self._delete([*self._earlier_versions(stack), file, *self._locks(stack)])
+        self._delete([*self._earlier_versions(stack), file])
+        self.unlock(stack)
 
     def unlock(self, stack: str) -> None:
         self._delete(self._locks(stack))
@@ -245,6 +247,9 @@ class FolderBackend(DirectBackend):
 
     def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
         return map(read, names)
+
+    def unlock(self, stack: str) -> None:
+        shutil.rmtree(self._path(self._key("locks/organization", stack)), ignore_errors=True)
 
     def keep_recovery_copy(self, stack: str, attempt: str = "") -> None:
         """Keep a spare copy of the stack's file, and restore the spare if the file is damaged.

@@ -139,7 +139,7 @@ def _parse(text: str, origin: str) -> Entry:
     # The YAML parser's messages are not passed on, since they quote the text, which is secret.
     broken_line = 0
     try:
-        document = yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)) or {}
+        document = yaml.safe_load(text) or {}
         items = [
             (item, kind)
             for section, kind in _SECTIONS.items()
