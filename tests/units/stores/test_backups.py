@@ -240,6 +240,32 @@ def test_a_restore_runs_no_code_of_a_database_as_a_superuser_and_loses_no_grant(
     assert psql(app, "orders", "SELECT has_table_privilege('newcomer', 'trapped', 'SELECT')") == "t"
 
 
+@heavy
+def test_a_restore_by_an_administrator_who_is_no_superuser_loses_no_grant(app, monkeypatch):
+    monkeypatch.setenv("KEEPER", "keepers-password")
+    app.write(FORMAT_2, db=served("postgres"), **storage()).run()
+    psql(app, "db", "CREATE ROLE keeper LOGIN CREATEDB CREATEROLE PASSWORD 'keepers-password'")
+    psql(app, "db", "GRANT CONNECT ON DATABASE postgres TO keeper")
+    login = {"user": "keeper", "password": {"env": "KEEPER"}}
+    hosted = placed("postgres.existing-server", host=f"db.{app.namespace}.svc", **login)
+    shop(app, api=None, hosted=hosted, orders=on("hosted", "postgres.database")).run()
+    as_administrator(app, "SET ROLE orders; CREATE TABLE t AS SELECT 'old' AS c")
+    as_administrator(app, "CREATE ROLE analyst; CREATE ROLE stranger")
+    as_administrator(app, "ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO analyst")
+    app("backup", "orders")
+    as_administrator(app, "UPDATE t SET c = 'new'; GRANT SELECT ON t TO analyst")
+    content = "SELECT c, has_table_privilege('analyst', 't', 'SELECT') FROM t"
+
+    restore(app, "orders")
+    assert as_administrator(app, content) == "old|t"
+
+    as_administrator(app, "UPDATE t SET c = 'newer'")
+    defaults = "ALTER DEFAULT PRIVILEGES FOR ROLE stranger GRANT SELECT ON TABLES TO analyst"
+    as_administrator(app, defaults)
+    assert "FOR ROLE stranger" in restore(app, "orders", status=1).steps["orders"]["reason"]
+    assert as_administrator(app, content) == "newer|t"
+
+
 @pytest.mark.long
 def test_a_restore_that_fails_or_is_killed_changes_nothing_and_one_that_works_is_undone(app):
     shop(app).run()

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import groupby
@@ -33,8 +33,14 @@ _RESTORE = "pg_restore --use-list=entries {flags} --exit-on-error --dbname="
 _WITHOUT_TIMEOUT = without_line("SET transaction_timeout", until="SET row_security")
 _TO_SQL = "checked pg_restore --use-list=entries {flags} --file=- | "
 _PRINT_ERRORS = "psql -Xq --echo-errors --set=VERBOSITY=sqlstate 2>&1 > /dev/null"
-_ERROR = re.compile(r"^(?:psql:\S* )?\S+:  ([0-9A-Z]{5})\n(?:psql:\S* )?STATEMENT:  (.*)", re.M)
-_NO_PERMISSION = {"42501"}
+_ERROR = re.compile(
+    r"^(?:psql:\S* )?\S+:  (?!00|0100[^67])(\w{5})$(?:\n(?:psql:\S* )?STATEMENT:  (.*))?", re.M
+)
+# A grant or revoke by a role that has some privileges, but not the owner's, is only a warning.
+_NO_PERMISSION = {"42501", "01006", "01007"}
+_JOIN_THE_OWNER = "Make the server's administrator a member of each role that owns an object."
+_OTHER_SUPERUSERS = """SELECT rolname FROM pg_roles
+WHERE rolsuper AND NOT pg_has_role(oid, 'USAGE')"""
 _NO_SUCH_OBJECT = {"3F000", "42703", "42704", "42809", "42883", "42P01"}
 _LIST_LIVE_SCHEMA = "pg_dump --format=custom --schema-only --file=live && pg_restore --list live"
 _ADMINISTRATORS = "rolsuper OR rolname = current_user OR rolname ~ '^pg_'"
@@ -128,8 +134,7 @@ class PostgresLoader(DatabaseLoader):
         optional, required = _split(_entries_in(contents), "DEFAULT ACL", "COMMENT - EXTENSION")
         for owner, entries in self._by_owner(required):
             self._load_owned(dump, owner, entries)
-        # A hosted server's administrator may not change the defaults of the provider's roles.
-        self._load_tolerating(_NO_PERMISSION, "loading the dump", dump, optional)
+        self._load_rights("loading the dump", dump, optional)
 
         source = re.findall(r"^; +dbname: (.*)$", contents, re.MULTILINE)[0]
         with admin.inside(self._copy) as copy:
@@ -235,8 +240,24 @@ class PostgresLoader(DatabaseLoader):
         with self._login_as(self._copy, owner, entries) as login:
             self.shell.run("loading the dump", _piped(dump, entries, login + restore))
 
+    def _load_rights(
+        self, activity: str, dump: str, entries: list[_Entry], tolerated: Set[str] = frozenset()
+    ) -> None:
+        """Load grants and default privileges, and fail if the administrator may not set one.
+
+        A hosted server's superusers are exempt, since the provider manages their objects.
+        """
+        superusers = [role for (role,) in self.admin.session.execute(_OTHER_SUPERUSERS)]
+        # An extension's comment has no owner.
+        providers = [
+            entry for entry in entries if entry.owner_among(superusers) or entry.is_a("COMMENT")
+        ]
+        own = [entry for entry in entries if entry not in providers]
+        self._load_tolerating(tolerated | _NO_PERMISSION, activity, dump, providers)
+        self._load_tolerating(tolerated, activity, dump, own)
+
     def _load_tolerating(
-        self, sql_states: set[str], activity: str, dump: str, entries: list[_Entry]
+        self, sql_states: Set[str], activity: str, dump: str, entries: list[_Entry]
     ) -> None:
         """Load entries as the administrator, and skip the statements that fail with these codes."""
         if not entries:
@@ -245,7 +266,10 @@ class PostgresLoader(DatabaseLoader):
         errors = self.shell.run(activity, _piped(dump, entries, self._login(self._copy) + restore))
         for sql_state, statement in _ERROR.findall(errors):
             if sql_state not in sql_states:
-                raise StackwireError(f"{activity} failed with SQLSTATE {sql_state}: {statement}")
+                cause = f"{activity} failed with SQLSTATE {sql_state}: {statement}"
+                raise StackwireError(
+                    cause.removesuffix(": "), _JOIN_THE_OWNER * (sql_state in _NO_PERMISSION)
+                )
 
     def _create_copy(self) -> None:
         """Create an empty database with the original's encoding and locale."""
@@ -286,8 +310,7 @@ class PostgresLoader(DatabaseLoader):
         contents = self.shell.run("reading the grants", self._login(self._name) + _LIST_LIVE_SCHEMA)
         grants, _ = _split(_entries_in(contents), "ACL", "DEFAULT ACL")
         # The copy lacks the objects that were created after the dump.
-        tolerated = _NO_SUCH_OBJECT | _NO_PERMISSION
-        self._load_tolerating(tolerated, "copying the grants", "cat live", grants)
+        self._load_rights("copying the grants", "cat live", grants, _NO_SUCH_OBJECT)
         for role, privilege in self._original.rows(_GRANTS):
             if role != self._original.name and admin.has_role(role):
                 parts = SQL(privilege), Identifier(self._copy), Identifier(role)
