@@ -58,7 +58,8 @@ from stackwire_engine.reporting.events import (
 )
 from stackwire_engine.reporting.history import PastRun, RunRecorder, past_runs
 from stackwire_engine.reporting.options import Options, RollbackOptions
-from stackwire_engine.revisions import RevisionStore, compare_revisions, public_revision
+from stackwire_engine.revisions.comparison import compare_revisions
+from stackwire_engine.revisions.store import RevisionStore, public_revision
 from stackwire_engine.run.applier import Applier, approve_plan, as_done, refusal_text
 from stackwire_engine.run.backups import BackupCommands, PausedWorkloads
 from stackwire_engine.run.metadata_writer import MetadataWriter

@@ -186,6 +186,7 @@ def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, proj
     [
         ("", "no objects"),
         ("kind: Pod\n", "standard input:1: the document is not a Kubernetes object"),
+        ("kind: Pod\n", "no apiVersion"),
         ("a: {{ .Values.a }}\n", "template"),
         (
             "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata: {a: hunter2!}\n",

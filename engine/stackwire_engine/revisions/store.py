@@ -1,16 +1,9 @@
-"""Stores, selects and compares revisions: a snapshot of the graph for each command that changes it.
+"""Stores a revision around each change, and selects among the stored revisions."""
 
-A revision's graph and archived files are compressed and encrypted, because a manifest or a values
-file may contain a secret.
-"""
-
-import io
 import json
 import os
 import re
 import subprocess
-import zlib
-from base64 import b64decode, b64encode
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import fields
@@ -18,21 +11,23 @@ from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
-from zipfile import ZipFile, ZipInfo
 
-from stackwire import Instance, Invalid, Secret, StackwireError
+from stackwire import Instance, Invalid, StackwireError
 from stackwire.catalogue.definitions import Definition, reference_to
-from stackwire.contract.wire import VALUE_PORT, map_wires, port_label
-from stackwire.document.files import MAX_BYTES, files_under
+from stackwire.contract.wire import VALUE_PORT, map_wires
+from stackwire.document.files import MAX_BYTES
 from stackwire.graph.load import texts_of
 from stackwire.graph.model import graph_metadata_of, is_overridden, unresolved_args_of
-from stackwire.values.tree import Tree, leaves, leaves_by_path, map_leaves, to_tree
+from stackwire.values.tree import leaves, map_leaves, to_tree
 from stackwire_engine.inspect.status import recorded_args
 from stackwire_engine.plan.exports import declared_exports
-from stackwire_engine.reporting.diff import differences
-from stackwire_engine.reporting.events import ObjectChange, Revision, Step
-from stackwire_engine.secrets.state_key import StateKey
-from stackwire_engine.session.resolver import find_recorded_unit
+from stackwire_engine.reporting.events import Revision, Step
+from stackwire_engine.revisions.archives import (
+    decrypt_archive,
+    encrypt_archive,
+    pack_definition,
+    pack_path,
+)
 from stackwire_engine.session.session import REMOVED_INSTANCE_TIMEOUT, Session
 from stackwire_engine.session.spec import content_of, without_digests, without_nulls
 from stackwire_engine.state import codec
@@ -46,11 +41,10 @@ from stackwire_engine.state.metadata import (
     StoredRevision,
 )
 from stackwire_engine.state.record import Spec
-from stackwire_engine.state.sensitive_args import decrypted_spec, maybe_sensitive_args
+from stackwire_engine.state.sensitive_args import decrypted_spec
 from stackwire_engine.system import ProcessId
 
 KEPT_BYTES = 32 << 20
-_ROOT = "content"
 _CI_USERS = ("GITHUB_TRIGGERING_ACTOR", "GITHUB_ACTOR", "GITLAB_USER_LOGIN")
 _CI_COMMITS = ("GITHUB_SHA", "CI_COMMIT_SHA")
 _KEPT_REVISIONS = 20
@@ -77,7 +71,7 @@ class RevisionStore:
 
     def graph_of(self, revision: StoredRevision) -> ResolvedGraph:
         if revision.graph not in self._graphs:
-            content = _decrypt_archive(revision.graph, self._session.key)
+            content = decrypt_archive(revision.graph, self._session.key)
             self._graphs[revision.graph] = ResolvedGraph.model_validate_json(content)
         return self._graphs[revision.graph]
 
@@ -86,7 +80,7 @@ class RevisionStore:
         if digest not in self._metadata.history.archive_sizes:
             return None
         archive = self._metadata.revision_files.archives.get(digest)
-        return _decrypt_archive(archive, self._session.key) if archive else None
+        return decrypt_archive(archive, self._session.key) if archive else None
 
     def intended(self, ids: Collection[str]) -> ResolvedGraph:
         """Return the graph that will be deployed once these instances have run."""
@@ -245,7 +239,7 @@ class RevisionStore:
         revision = StoredRevision(
             essence=key.digest(_desired_state(graph)),
             archives=sorted(graph.archives),
-            graph=_encrypt_archive(graph.model_dump_json().encode(), key),
+            graph=encrypt_archive(graph.model_dump_json().encode(), key),
             **facts,
         )
         had = metadata.history.archive_sizes
@@ -266,7 +260,7 @@ class RevisionStore:
     def _encrypted_archives(self, digests: Collection[str]) -> Iterator[tuple[str, str]]:
         for digest in set(digests) & self._graph_resolver.to_archive.keys() - self._too_large:
             source = self._graph_resolver.to_archive[digest]
-            content = _pack_path(source) if isinstance(source, Path) else source
+            content = pack_path(source) if isinstance(source, Path) else source
             if content is None:
                 self._too_large.add(digest)
                 self._session.notify(
@@ -274,20 +268,7 @@ class RevisionStore:
                     "revision, and a rollback cannot restore it."
                 )
             else:
-                yield digest, _encrypt_archive(content, self._session.key)
-
-
-def unpack_path(content: bytes, path: Path) -> None:
-    """Extract an archived file or folder to `path`, whose parent folder must be empty."""
-    with ZipFile(io.BytesIO(content)) as archive:
-        archive.extractall(path.parent)
-    (path.parent / _ROOT).rename(path)
-
-
-def unpack_definition(content: bytes) -> Definition:
-    head, _, body = content.partition(b"\n")
-    unit_type, kind, summary = json.loads(head)
-    return Definition(unit_type, kind, summary, body)
+                yield digest, encrypt_archive(content, self._session.key)
 
 
 def find_revision(revisions: Sequence[StoredRevision], number: int) -> StoredRevision:
@@ -349,62 +330,6 @@ def public_revision(revision: StoredRevision) -> Revision:
     facts["started"] = revision.started.isoformat(timespec="seconds")
     facts["changed"] = tuple(revision.changed)
     return Revision(**facts)
-
-
-def compare_revisions(session: Session, old: int | None, new: int) -> Iterator[ObjectChange]:
-    """Yield how two revisions differ: one change for the vars, and one per changed instance.
-
-    `old` defaults to the revision before `new`. Files are compared by digest only, because they may
-    contain secrets.
-    """
-    revision_store = RevisionStore(session)
-    revisions = revision_store.revisions
-    after = find_revision(revisions, new)
-    before = next((revision for revision in reversed(revisions) if revision.number < new), None)
-    if old is not None:
-        before = find_revision(revisions, old)
-    if changed := tuple(differences(before.vars if before else {}, after.vars)):
-        yield ObjectChange("(vars)", "update", changed)
-    had = (revision_store.graph_of(before) if before else ResolvedGraph()).instances
-    has = revision_store.graph_of(after).instances
-    for instance_id, instance in (had | has).items():
-        if instance_id not in had:
-            yield ObjectChange(instance.name, "create")
-        elif instance_id not in has:
-            yield ObjectChange(instance.name, "delete")
-        elif had[instance_id] != has[instance_id]:
-            sides = (
-                _comparable(side[instance_id], _shown_args(session, instance_id, side[instance_id]))
-                for side in (had, has)
-            )
-            if changed := tuple(differences(next(sides), next(sides))):
-                yield ObjectChange(instance.name, "update", changed)
-
-
-def _encrypt_archive(content: bytes, key: StateKey) -> str:
-    return key.encrypt(b64encode(zlib.compress(content)).decode())
-
-
-def _decrypt_archive(archive: str, key: StateKey) -> bytes:
-    return zlib.decompress(b64decode(key.decrypt(archive)))
-
-
-def _pack_path(path: Path) -> bytes | None:
-    """Zip a file or a folder. Return None if it is too large to store in a revision."""
-    files = list(files_under(path)) if path.is_dir() else [path]
-    if sum(file.stat().st_size for file in files) > MAX_BYTES:
-        return None
-    with ZipFile(buffer := io.BytesIO(), "w") as archive:
-        if path.is_dir():
-            archive.mkdir(_ROOT)
-        for file in files:
-            archive.writestr(ZipInfo(str(_ROOT / file.relative_to(path))), file.read_bytes())
-    return buffer.getvalue()
-
-
-def _pack_definition(definition: Definition) -> bytes:
-    head = json.dumps([definition.type, definition.kind, definition.summary])
-    return b"%s\n%s" % (head.encode(), definition.body)
 
 
 class _Commit(NamedTuple):
@@ -533,7 +458,7 @@ class _GraphResolver:
         return ""
 
     def _archive_definition(self, definition: Definition) -> str:
-        content = _pack_definition(definition)
+        content = pack_definition(definition)
         digest = self._session.key.digest(content)
         self.to_archive[digest] = content
         return digest
@@ -562,51 +487,3 @@ def _desired_state(graph: ResolvedGraph) -> bytes:
         for instance_id, instance in graph.instances.items()
     }
     return json.dumps([without_nulls(instances), graph.exports], sort_keys=True).encode()
-
-
-def _shown_args(session: Session, instance_id: str, instance: ResolvedInstance) -> Tree:
-    """Return a revision's args for display, with possibly sensitive values masked.
-
-    A revision does not record which values were sensitive. So a value is shown only if the last run
-    found the same value, or the same field, not to be sensitive. List items may have moved, so they
-    are matched only by value.
-    """
-    args = codec.decode(instance.args)
-    try:
-        names = maybe_sensitive_args(find_recorded_unit(session, instance.unit))
-    except StackwireError:
-        names = set(args)
-    last = session.completion(instance_id)
-    known = codec.decode(last.spec.args) if last and last.sealed_args is not None else {}
-    plain = {path: leaf for path, leaf in leaves_by_path(known) if not isinstance(leaf, Secret)}
-
-    def masked(tree: Tree, path: tuple[str, ...] | None) -> Tree:
-        if isinstance(tree, dict):
-            return {key: masked(item, path and (*path, key)) for key, item in tree.items()}
-        if isinstance(tree, list):
-            return [masked(item, None) for item in tree]
-        is_shown = type(tree) not in (str, int, float) or path in plain or tree in plain.values()
-        return tree if is_shown else Secret(str(tree))
-
-    return {name: masked(arg, (name,)) if name in names else arg for name, arg in args.items()}
-
-
-def _comparable(instance: ResolvedInstance, args: Tree) -> Tree:
-    def described(leaf: Any) -> Any:
-        if isinstance(leaf, Secret):
-            return ": ".join(leaf.source) if leaf.source else leaf
-        if isinstance(leaf, Path):
-            return {"path": str(leaf), "digest": instance.files.get(str(leaf), "")[:8] or None}
-        return leaf
-
-    wires = map_wires(instance.wires, lambda wire: wire.removesuffix("."))
-    if VALUE_PORT in wires:
-        wires[VALUE_PORT] = sorted(set(wires[VALUE_PORT].values()))
-    return {
-        "name": instance.name,
-        "unit": instance.unit,
-        "code": instance.code[:8],
-        "protect": instance.protect,
-        "inputs": {port_label(port): wiring for port, wiring in wires.items()},
-        "args": map_leaves(args, described),
-    }

@@ -37,13 +37,12 @@ from stackwire_engine.reporting.events import (
     describe_revision,
 )
 from stackwire_engine.reporting.options import Options, RollbackOptions
-from stackwire_engine.revisions import (
+from stackwire_engine.revisions.archives import unpack_definition, unpack_path
+from stackwire_engine.revisions.store import (
     RevisionStore,
     default_rollback_target,
     find_revision,
     good_revisions,
-    unpack_definition,
-    unpack_path,
 )
 from stackwire_engine.run.applier import Applier, approve_plan, as_done
 from stackwire_engine.run.metadata_writer import MetadataWriter

@@ -49,7 +49,7 @@ from stackwire_engine.session.location import Exporters, StateLocation, open_bac
 from stackwire_engine.session.scheduler import run_dag, slot_released
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.lock import EnvironmentLock
-from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
+from stackwire_engine.state.pulumi_cli import BACKEND_VARIABLE, RUN_VARIABLE
 from stackwire_engine.state.record import (
     Completion,
     Intent,
@@ -529,7 +529,8 @@ def _pool_for(
     emit: Listener,
     access: Access,
 ) -> WorkerPool:
-    variables = location.variables | {RUN_VARIABLE: store.backend.cli.run_id}
+    cli = store.backend.cli
+    variables = location.variables | {RUN_VARIABLE: cli.run_id, BACKEND_VARIABLE: cli.url}
     if access != "read":
         units = _units_of(graph) | _recorded_units(graph, store)
         variables["PATH"] = search_path_for(units, lambda step: emit(progress_event(step)))

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -178,11 +179,12 @@ class DirectBackend(Backend):
         self.rewrite(stack, initial or Checkpoint(), lambda _: None)
 
     def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        stored: dict[str, object] = {"stack": f"organization/{self.cli.project}/{stack}"}
-        if checkpoint.deployment:
-            stored["latest"] = checkpoint.deployment
-        content = json.dumps({"version": 3, "checkpoint": stored}).encode()
-        self._storage.write(self._key("stacks", f"{stack}.json"), content)
+        self._storage.write(self._key("stacks", f"{stack}.json"), self._file(stack, checkpoint))
+
+    def add_to_history(self, stack: str, checkpoint: Checkpoint) -> None:
+        """Keep a copy of a checkpoint, where the Pulumi CLI keeps a copy after each update."""
+        key = self._key("history", f"{stack}/{stack}-{time.time_ns()}.checkpoint.json")
+        self._storage.write(key, self._file(stack, checkpoint))
 
     def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
         found: set[str] = set()
@@ -222,6 +224,12 @@ class DirectBackend(Backend):
 
     def _key(self, area: str, name: str) -> str:
         return f".pulumi/{area}/{self.cli.project}/{name}"
+
+    def _file(self, stack: str, checkpoint: Checkpoint) -> bytes:
+        stored: dict[str, object] = {"stack": f"organization/{self.cli.project}/{stack}"}
+        if checkpoint.deployment:
+            stored["latest"] = checkpoint.deployment
+        return json.dumps({"version": 3, "checkpoint": stored}).encode()
 
     def _describe(self, key: str) -> str:
         return key

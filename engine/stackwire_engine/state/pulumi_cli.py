@@ -22,6 +22,8 @@ from stackwire_engine.tools.providers import PulumiBinaries
 T = TypeVar("T")
 RUN_VARIABLE = "STACKWIRE_RUN"
 """Set in every process of a run, so that the next run can kill processes left by a crash."""
+BACKEND_VARIABLE = "STACKWIRE_WORKER_BACKEND"
+"""Gives the backend's URL to the fork server."""
 
 _SWITCHES = (
     "PULUMI_SKIP_UPDATE_CHECK",

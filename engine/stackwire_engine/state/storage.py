@@ -10,6 +10,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from threading import Lock
 from typing import Any, Protocol
@@ -27,6 +28,9 @@ class BackendUnavailable(StackwireError):
 
 
 class Storage(Protocol):
+    def preload(self) -> None:
+        """Load the client library without connecting, so that forked processes need not."""
+
     def keys(self, prefix: str) -> list[str]:
         """Return every key that starts with `prefix`."""
 
@@ -52,7 +56,7 @@ def storage_at(url: str) -> Storage | None:
     return server(url, settings) if server and server.understands(settings) else None
 
 
-class FolderStorage:
+class FolderStorage(Storage):
     def __init__(self, root: Path) -> None:
         self.root = root
 
@@ -123,6 +127,9 @@ class PostgresStorage(_Server):
     def understands(cls, settings: dict[str, str]) -> bool:
         is_plain_name = re.fullmatch(r"[A-Za-z_]\w*", settings.get("table", "t"), re.ASCII)
         return bool(is_plain_name) and super().understands(settings)
+
+    def preload(self) -> None:
+        import_module("psycopg")
 
     def keys(self, prefix: str) -> list[str]:
         pattern = re.sub(r"([\\%_])", r"\\\1", self._root + prefix) + "%"
@@ -208,6 +215,10 @@ class S3Storage(_Server):
         *("awssdk", "endpoint", "profile", "region"),
         *("disable_https", "disableSSL", "s3ForcePathStyle", "use_path_style"),
     )
+
+    def preload(self) -> None:
+        with self._client() as client:
+            client.get_paginator("list_objects_v2")
 
     def keys(self, prefix: str) -> list[str]:
         with self._client() as client:

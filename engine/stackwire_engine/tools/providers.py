@@ -104,7 +104,7 @@ class ProviderRegistry(ToolSource):
         }
 
 
-class _CondaProvider(Conda):
+class CondaProvider(Conda):
     """Installs a Terraform provider from conda-forge, by name only, ignoring its namespace."""
 
     def program(self, folder: Path, name: str) -> Path:
@@ -222,7 +222,7 @@ def _bridged_tool(provider: Provider) -> Tool:
     module = f"github.com/{namespace}/{program}" + (f"/v{major}" if int(major) > 1 else "")
     sources = (
         ProviderRegistry(f"https://{registry}", namespace, name, version),
-        _CondaProvider(program, version),
+        CondaProvider(program, version),
         GoBuild(program, version, (), "main.version", find_go, f"{module}@v{version}"),
     )
     return Tool(program, (), None, sources, f"Check the address and the version of {provider}.")

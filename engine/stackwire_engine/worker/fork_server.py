@@ -17,7 +17,8 @@ from multiprocessing.connection import Connection
 from pydantic import BaseModel
 
 from stackwire.contract.entry_points import registered
-from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
+from stackwire_engine.state.pulumi_cli import BACKEND_VARIABLE, RUN_VARIABLE
+from stackwire_engine.state.storage import storage_at
 from stackwire_engine.system import run_folder
 
 
@@ -33,6 +34,9 @@ def main(preload: list[str]) -> None:
     for module in preload:
         with suppress(Exception):  # A worker that needs the module reports the error.
             import_module(module)
+    with suppress(Exception):
+        if storage := storage_at(os.environ.pop(BACKEND_VARIABLE)):
+            storage.preload()
     registered("claims")  # Reading the entry points is slow, and every worker needs them.
     _build_validators(BaseModel)
     gc.freeze()

@@ -54,6 +54,7 @@ from stackwire_engine.worker.protocol import (
 )
 from stackwire_engine.worker.pulumi_sdk import (
     as_pulumi_input,
+    export,
     resolve_outputs,
     set_placeholder_stack,
     wait_for_resources,
@@ -231,10 +232,11 @@ class PulumiProgram:
                 claim for claim in self.unclaimed if claim.key in self.observed.unrecorded
             ]
             delete_and_wait(self.job, unrecorded, self.observed, self.channel)
-        for name, value in self.settled.outputs.items():
-            pulumi.export(
-                name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
+        export(
+            codec.displayable(
+                self.settled.outputs, lambda secret: pulumi.Output.secret(secret.reveal())
             )
+        )
         holdings = self._with_postponed(self.holdings)
         moved = {*self.target.moved_keys(), *(move.old.key for move in self.moves)}
         completion = _completion_json(self.job, self.settled, self.holdings, holdings, moved)

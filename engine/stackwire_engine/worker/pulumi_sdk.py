@@ -238,6 +238,14 @@ async def wait_for_resources() -> None:
     await wait_for_rpcs()
 
 
+def export(outputs: Mapping[str, Any]) -> None:
+    """Set the stack's outputs. Nothing may be awaited between this call and the program's end."""
+    for name, value in outputs.items():
+        pulumi.export(name, value)
+    # The SDK sends the outputs from a new task, and shuts down first if nothing else is pending.
+    pulumi.Output.from_input(asyncio.sleep(0))
+
+
 def set_placeholder_stack() -> None:
     """Create a placeholder root resource for a program that runs without the Pulumi CLI.
 

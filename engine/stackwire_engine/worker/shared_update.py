@@ -285,14 +285,17 @@ class SharedUpdate:
             {"manifest": EMPTY_MANIFEST} | self.checkpoint.deployment | {"resources": resources}
         )
 
+    @property
+    def _backend(self) -> DirectBackend:
+        assert isinstance(self._target.backend, DirectBackend)
+        return self._target.backend
+
     def _store(self, checkpoint: Checkpoint) -> None:
-        backend = self._target.backend
         if not self._is_preview:
-            assert isinstance(backend, DirectBackend)
             if self._has_begun or self._target.checkpoint:
-                backend.rewrite(self._target.stack, checkpoint, self._channel.notify)
+                self._backend.rewrite(self._target.stack, checkpoint, self._channel.notify)
             else:
-                backend.create(self._target.stack, checkpoint)
+                self._backend.create(self._target.stack, checkpoint)
         self.checkpoint = checkpoint
 
     def _joined(self) -> _Attempt:
@@ -364,6 +367,8 @@ class SharedUpdate:
         if unused:
             kept = [item for item in self.checkpoint.resources if item["urn"] not in unused]
             self._store(Checkpoint(self.checkpoint.deployment | {"resources": kept}))
+        if self._has_begun and self.checkpoint.ids():
+            self._backend.add_to_history(self._target.stack, self.checkpoint)
 
     def _has_leftovers(self, attempt: _Attempt) -> bool:
         """Whether the stack has resources that Pulumi deletes only when an update succeeds."""

@@ -13,7 +13,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from stackwire.contract.secret import MASK, Secret, secret_text_of
+from stackwire.contract.secret import MASK, Credential, Secret, secret_text_of
 from stackwire.values.tree import Tree, leaves, map_leaves
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -80,7 +80,8 @@ def redactor(holders: Tree) -> Redactor:
 
     This is faster than `redact` for many texts, because the secrets are collected only once.
     """
-    parts = {part for leaf in leaves(holders) for part in _secret_parts(leaf)}
+    secrets = (leaf for leaf in leaves(holders) if isinstance(leaf, Secret | Credential))
+    parts = {part for leaf in secrets for part in _secret_parts(leaf)}
     values = {part for part in parts if len(part.strip()) >= _SHORTEST_VALUE}
     forms = {form for value in values for form in _forms(value)}
     longest_first = sorted(forms, key=len, reverse=True)

@@ -70,11 +70,15 @@ def map_leaves(tree: Tree, change: Callable[[Any], Any]) -> Tree:
 
 
 def leaves(tree: Tree) -> Iterator[Any]:
-    if isinstance(tree, dict | list):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from leaves(item)
-    else:
-        yield tree
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            pending += reversed(node.values())
+        elif isinstance(node, list):
+            pending += reversed(node)
+        else:
+            yield node
 
 
 def leaves_by_path(

@@ -2,7 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from stackwire_engine.revisions import KEPT_BYTES, apply_retention, default_rollback_target
+from stackwire_engine.revisions.store import KEPT_BYTES, apply_retention, default_rollback_target
 from stackwire_engine.state.metadata import StoredRevision
 
 

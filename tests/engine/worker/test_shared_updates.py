@@ -48,8 +48,7 @@ def stacks(project):
 
     def comparable(resource):
         kept = {key: value for key, value in resource.items() if key not in _VARYING}
-        # On its own, Pulumi does not store a stack's outputs unless another step follows them.
-        kept["outputs"] = sorted(resource.get("outputs", ())) if resource["custom"] else []
+        kept["outputs"] = sorted(resource.get("outputs", ()))
         kept["provider"] = resource.get("provider", "").rpartition("::")[0]
         kept["dependencies"] = sorted(resource.get("dependencies", ()))
         if resource["type"].startswith("stackwire:"):
@@ -95,7 +94,8 @@ def run_both(twins, version, *flags, status=0, **more):
 
 def updates_with_history(project):
     """The stacks that the Pulumi CLI has updated itself, and so were not shared."""
-    return sorted(path.name for path in project.folder.glob(".stackwire/state/.pulumi/history/*/*"))
+    updates = project.folder.glob(".stackwire/state/.pulumi/history/*/*/*.history.json")
+    return sorted({path.parent.name for path in updates})
 
 
 @pytest.mark.long
@@ -159,6 +159,17 @@ def test_a_stuck_deletion_does_not_hold_up_the_others(app):
         "patch", "configmap", "stuck", "--type=merge", '-p={"metadata":{"finalizers":null}}'
     )
     assert (destroy.wait(), app.names()) == (0, [])
+
+
+def test_a_damaged_stack_is_restored_from_the_history_of_a_shared_update(app):
+    app.write(a=app.objects(app.config_map("a")), b=app.objects(app.config_map("b"))).run()
+    state = app.folder / ".stackwire/state/.pulumi"
+    stack = state / "stacks/test/default.a.json"
+    stack.write_text("{")
+    assert "history/test/default.a" in str(app("status", status=None))
+    [earlier] = state.glob("history/test/default.a/*.checkpoint.json")
+    stack.write_bytes(earlier.read_bytes())
+    assert app.run().changed == {}
 
 
 def test_a_program_that_cannot_share_gets_an_update_of_its_own(project):

@@ -139,7 +139,7 @@ def _parse(text: str, origin: str) -> Entry:
     # The YAML parser's messages are not passed on, since they quote the text, which is secret.
     broken_line = 0
     try:
-        document = yaml.safe_load(text) or {}
+        document = _json_or_yaml(text) or {}
         items = [
             (item, kind)
             for section, kind in _SECTIONS.items()
@@ -164,6 +164,14 @@ def _parse(text: str, origin: str) -> Entry:
         else f"{origin} is not a kubeconfig"
     )
     raise Invalid(cause, "Run `kubectl config view` on the file for details.")
+
+
+def _json_or_yaml(text: str) -> Any:
+    # Each worker parses the JSON of `Kubeconfig.text`, for which PyYAML is a hundred times slower.
+    try:
+        return json.loads(text)
+    except ValueError:
+        return yaml.safe_load(text)
 
 
 def _with_files_inlined(entry: Entry, base: Path) -> Entry:
