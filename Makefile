@@ -1,4 +1,5 @@
 PYTHON ?= python3
+BACKEND ?= folder
 BIN := .venv/bin
 UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
 ON_CLUSTERS := $(BIN)/pytest -q -n 3 --maxschedchunk=1 --durations=10
@@ -25,9 +26,9 @@ test-all: $(if $(AREA),$(BIN)/stackwire,test)  ## Also the heavy tests. With ARE
 	$(ON_CLUSTERS) -m heavy --dist=loadgroup $(if $(AREA),--area=$(AREA))
 
 faults: $(BIN)/stackwire  ## Runs that are killed, 500 random edits under API faults, and 300 steps on real data
-	$(BIN)/python -m tests.campaign.kills
-	$(BIN)/python -m tests.campaign objects
-	$(BIN)/python -m tests.campaign data
+	$(BIN)/python -m tests.campaign.kills 100 1 $(BACKEND)
+	$(BIN)/python -m tests.campaign objects --backend $(BACKEND)
+	$(BIN)/python -m tests.campaign data --backend $(BACKEND)
 
 bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 	$(BIN)/python -m benchmarks.speed $(PARTS)

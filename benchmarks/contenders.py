@@ -1,7 +1,8 @@
-"""Stackwire and the four tools that it is compared with, each deploying the same applications."""
+"""Stackwire and the tools that it is compared with, each deploying the same applications."""
 
 import json
 import os
+import shutil
 import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
@@ -11,6 +12,7 @@ import yaml
 from benchmarks.measuring import Command
 from harness.commands import STACKWIRE, applications, run, write_graph
 from stackwire_engine.tools.catalogue import KUBECTL, KUBERNETES_PLUGIN, PULUMI
+from stackwire_engine.tools.providers import CondaProvider
 from stackwire_engine.tools.sources import Conda
 from stackwire_engine.tools.tool import Tool
 
@@ -18,9 +20,18 @@ APPLICATIONS = 20
 PARALLEL = 4
 
 _CHART = Path(__file__).parent / "peers" / "chart"
+_MODULES = Path(__file__).parent / "peers" / "terraform"
 _PEERS_TOOLS = (
     Tool("pulumi-language-python", (), None, (Conda("pulumi-sdk-python", "3.125"),)),
     Tool("helmfile", (), None, (Conda("helmfile", "1.5.2"),)),
+    Tool("terragrunt", (), None, (Conda("terragrunt", "1.0.6"),)),
+    Tool("tofu", (), None, (Conda("opentofu", "1.11.5"),)),
+)
+_TERRAFORM_PROVIDER = Tool(
+    "terraform-provider-kubernetes",
+    (),
+    None,
+    (CondaProvider("terraform-provider-kubernetes", "3.1.0"),),
 )
 
 
@@ -121,6 +132,46 @@ class OneStack(ManyStacks):
         self.deploy = [_peer("pulumi", "up", "--yes", "--skip-preview")]
         self.preview = [_peer("pulumi", "preview")]
         self.destroy = [_peer("pulumi", "destroy", "--yes", "--skip-preview")]
+
+
+class Terragrunt(Contender):
+    """Terragrunt with OpenTofu, and a unit for each instance. `init` is not timed."""
+
+    name = "Terragrunt"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        mirror = self.folder / ".mirror"
+        platform = _TERRAFORM_PROVIDER.ensure(print).path.parent
+        inside = mirror / "registry.opentofu.org/hashicorp/kubernetes/3.1.0" / platform.name
+        shutil.copytree(platform, inside)
+        settings = self.folder / ".tofurc"
+        block = f"filesystem_mirror {{ path = {json.dumps(str(mirror))} }}"
+        settings.write_text(f"provider_installation {{\n  {block}\n}}\n")
+        variables = f"TF_CLI_CONFIG_FILE={settings}", f"KUBE_CONFIG_PATH={os.environ['KUBECONFIG']}"
+        run_all = "terragrunt", "run", "--all", "--non-interactive", f"--parallelism={PARALLEL}"
+        self.deploy, self.preview, self.destroy, init = (
+            [_peer(*variables, *run_all, verb)] for verb in ("apply", "plan", "destroy", "init")
+        )
+        self.write({f"app-{index}": "" for index in range(APPLICATIONS)})
+        run(*init[0], f"--working-dir={self.folder}")
+
+    def write(self, greetings: dict[str, str]) -> None:
+        for name, greeting in greetings.items():
+            self._write_unit(name, "workload", f'greeting = "{greeting}"')
+            for part, source in (("service", "workload"), ("route", "service")):
+                dependency = (
+                    f'dependency "source" {{\n  config_path = "../{name}-{source}"\n'
+                    '  mock_outputs = { result = "mock" }\n}\n'
+                )
+                self._write_unit(
+                    name, part, "target = dependency.source.outputs.result", dependency
+                )
+
+    def _write_unit(self, name: str, part: str, inputs: str, head: str = "") -> None:
+        unit = self.folder / f"{name}-{part}"
+        shutil.copytree(_MODULES / part, unit, dirs_exist_ok=True)
+        (unit / "terragrunt.hcl").write_text(f'{head}inputs = {{ name = "{name}", {inputs} }}\n')
 
 
 class Helmfile(Contender):

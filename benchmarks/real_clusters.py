@@ -92,7 +92,7 @@ def large_inputs() -> Iterator[Comparison]:
 
         small = cost_of("small", _config_maps("small", 1))
         yield Comparison(
-            "a CRD of 8,000 fields", cost_of("crd", [_crd("Large", 12)]), "a config map", small
+            "a CRD of 8,000 fields", cost_of("crd", [crd("Large", 12)]), "a config map", small
         )
         few, many = (cost_of(f"of-{n}", _config_maps(f"of-{n}", n)) for n in (30, 300))
         yield Comparison("a manifest of 300 objects", many, "30 objects", few)
@@ -109,7 +109,7 @@ def distant_cluster() -> Iterator[Comparison]:
         instances["cluster"]["args"] = {"quirks": {"runs_pods": False}}
         write_graph(folder, instances)
         bare = _deploy(folder), _destroy(folder)
-        crds = [_crd(f"Kind{index}", 8) for index in range(120)]
+        crds = [crd(f"Kind{index}", 8) for index in range(120)]
         (folder / "crds.json").write_text(
             json.dumps({"apiVersion": "v1", "kind": "List", "items": crds})
         )
@@ -184,7 +184,7 @@ def _config_maps(stem: str, count: int) -> list[dict[str, Any]]:
     return [head | {"metadata": {"name": f"{stem}-{index}"}} for index in range(count)]
 
 
-def _crd(kind: str, depth: int) -> dict[str, Any]:
+def crd(kind: str, depth: int) -> dict[str, Any]:
     """Return a CRD whose schema is a binary tree of that depth."""
     schema: dict[str, Any] = {"type": "string", "description": "A field."}
     for _ in range(depth):

@@ -1,7 +1,7 @@
 """Times Stackwire against other tools and on large graphs, for docs/performance.md.
 
 Usage: python -m benchmarks.speed [PART]...
-A part is peers, many_stacks, growth, profile, or a scenario of real_clusters.py.
+A part is peers, many_stacks, growth, commands, profile, or a scenario of real_clusters.py.
 """
 
 import compileall
@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import contenders, real_clusters
+from benchmarks.commands import TEAMS, time_commands
 from benchmarks.contenders import APPLICATIONS, PARALLEL, Contender
 from benchmarks.measuring import Command, Cost, cpu_by_program, measure, median_cost
 from harness import servers
 from harness.commands import STACKWIRE, applications, kubectl, private_sandbox, write_graph
 from stackwire_engine.tools.catalogue import PULUMI
+from stackwire_units.kit.k8s.manifests import is_subset
 
 ROUNDS = int(os.environ.get("ROUNDS", "3"))
 QUICK_ROUNDS = 9
@@ -52,10 +54,11 @@ def compare_with_peers() -> None:
 
 
 def compare_with_many_stacks() -> None:
-    """Compare Stackwire with Pulumi's Automation API, which takes minutes for each round."""
+    """Compare Stackwire with the other tools for many stacks, which take minutes for a round."""
     with private_sandbox() as folder:
         contenders.set_up_environment(folder)
-        _compare([contenders.Stackwire(folder), contenders.ManyStacks(folder)], 1)
+        kinds = contenders.Stackwire, contenders.Terragrunt, contenders.ManyStacks
+        _compare([kind(folder) for kind in kinds], 1)
 
 
 def _compare(tools: list[Contender], rounds: int) -> None:
@@ -91,13 +94,14 @@ def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str
     def timed(scenario: str, commands: list[Command]) -> tuple[str, Cost]:
         cost = measure(*commands, folder=contender.folder)
         found = _live()
-        # Every tool must leave the same objects in the cluster as the first tool did.
-        if (wanted := expected.setdefault(scenario, found)) != found:
-            name = next(name for name in {**wanted, **found} if wanted.get(name) != found.get(name))
-            raise RuntimeError(
-                f"{contender.name}, {scenario}: {name} is\n{found.get(name)}, "
-                f"not\n{wanted.get(name)}"
-            )
+        # Every tool must leave the first tool's objects. Terraform's provider adds some defaults.
+        wanted = expected.setdefault(scenario, found)
+        for name in wanted | found:
+            if name not in wanted or not is_subset(wanted[name], found.get(name)):
+                raise RuntimeError(
+                    f"{contender.name}, {scenario}: {name} is\n{found.get(name)}, "
+                    f"not\n{wanted.get(name)}"
+                )
         time.sleep(1)
         return scenario, cost
 
@@ -124,71 +128,30 @@ def _live() -> dict[str, Any]:
         spec = {
             key: value for key, value in item["spec"].items() if not key.startswith("clusterIP")
         }
-        found[f"{item['kind']} {item['metadata']['name']}"] = (
+        found[f"{item['kind']} {item['metadata']['name']}"] = [
             spec,
             bool(item["status"].get("availableReplicas")),
-        )
+        ]
     return found
 
 
 def measure_growth() -> None:
-    """Measure how time grows with the number of instances.
+    """Measure a first deploy of 61 and of 601 instances. No node could run that many pods."""
+    costs = []
+    for count in (APPLICATIONS, APPLICATIONS * 10):
+        with private_sandbox("--no-node") as folder:
+            write_graph(folder, applications(count))
+            deploy = "run-graph", "--sandbox", "--yes", f"--parallel={PARALLEL}"
+            costs.append(measure([STACKWIRE, *deploy], folder=folder))
+    compare([real_clusters.Comparison("601 instances", costs[1], "61 instances", costs[0])])
 
-    One graph is grown in steps. The cluster has no node, because no node could run that many pods.
-    """
-    costs: dict[tuple[str, int], Cost] = {}
-    with private_sandbox("--no-node") as folder:
 
-        def cost_of(command: str, *flags: str, rounds: int = QUICK_ROUNDS) -> Cost:
-            line = [STACKWIRE, command, str(folder / "graph"), "--sandbox", *flags]
-            return median_cost(measure(line) for _ in range(rounds))
-
-        for size in (61, 100, 601, 1000):
-            write_graph(folder / "graph", applications(size // 3))
-            costs["deploying", size] = cost_of(
-                "run-graph", "--yes", f"--parallel={PARALLEL}", rounds=1
-            )
-            costs[NOTHING, size] = cost_of("run-graph", "--yes")
-            costs |= {(command, size): cost_of(command) for command in ("check", "status")}
-            print(f"{size} instances: {costs[NOTHING, size]}", file=sys.stderr, flush=True)
-            if size == 61:
-                for parallel in (1, 4, 8):
-                    forced = "--yes", "--force", "--only=app-?", f"--parallel={parallel}"
-                    costs["parallel", parallel] = cost_of("run-graph", *forced, rounds=1)
-    bare, usage = (
-        median_cost(measure(command) for _ in range(QUICK_ROUNDS * 3))
-        for command in ([sys.executable, "-c", ""], [STACKWIRE, "--help"])
-    )
-    pairs = {
-        "`check`, 100 and 1,000 instances": (costs["check", 100], costs["check", 1000]),
-        "`status`, 100 and 1,000 instances": (costs["status", 100], costs["status", 1000]),
-        "nothing changed, 61 and 601 instances": (costs[NOTHING, 61], costs[NOTHING, 601]),
-        "bare Python, and `--help`": (bare, usage),
-    }
-    rows = []
-    for name, (small, large) in pairs.items():
-        times = large.seconds / small.seconds
-        rows.append(
-            [
-                name,
-                f"{small.seconds:.3g} s",
-                f"{large.seconds:.3g} s",
-                f"{times:.2g}",
-            ]
-        )
-    _table(["", "first case", "second case", "ratio"], rows)
-    runs = [(61, parallel, costs["parallel", parallel]) for parallel in (1, 4, 8)]
-    runs += [(size, PARALLEL, costs["deploying", size]) for size in (100, 601, 1000)]
+def measure_commands() -> None:
     _table(
-        ["instances", "`--parallel`", "peak MiB", "MiB per running instance"],
+        ["seconds", *(f"{teams * 6 + 1} instances" for teams in TEAMS), "ratio"],
         [
-            [
-                size,
-                at_once,
-                f"{peak:.0f}",
-                f"{peak / at_once:.0f}",
-            ]
-            for size, at_once, (_, _, peak) in runs
+            [name, f"{small:.2f}", f"{large:.2f}", f"{large / small:.1f}"]
+            for name, (small, large) in time_commands().items()
         ],
     )
 
@@ -253,6 +216,7 @@ if __name__ == "__main__":
         "peers": compare_with_peers,
         "many_stacks": compare_with_many_stacks,
         "growth": measure_growth,
+        "commands": measure_commands,
         "profile": profile,
     }
     scenarios = {scenario.__name__: scenario for scenario in real_clusters.SCENARIOS}

@@ -16,6 +16,7 @@ from tests.campaign.data.scenarios import SCENARIOS
 from tests.campaign.data.steps import KINDS
 from tests.campaign.objects.episode import ObjectEpisode
 from tests.campaign.runner import Campaign, Episode
+from tests.campaign.state import BACKENDS, using_backend
 
 _PROGRAM = "python -m tests.campaign"
 
@@ -23,7 +24,8 @@ _PROGRAM = "python -m tests.campaign"
 def main() -> int:
     args = _arguments()
     is_data = args.campaign == "data"
-    options = {"release": [args.release], "scenario": [args.scenario], "kind": args.kind}
+    options = {name: [getattr(args, name)] for name in ("backend", "release", "scenario")}
+    options["kind"] = args.kind
     flags = [f"--{name} {value}" for name, values in options.items() for value in values if value]
     os.environ["STACKWIRE_REGISTRIES"] = "127.0.0.1"  # Keeps the sandbox from real registries.
     with private_sandbox("--no-policies" if is_data else "--no-node") as folder:
@@ -43,7 +45,7 @@ def main() -> int:
             command=" ".join([_PROGRAM, args.campaign, *flags]),
         )
         steps = 1 if args.scenario else args.steps or (300 if is_data else 500)
-        with use_release(args.release, folder / "release"):
+        with use_release(args.release, folder / "release"), using_backend(args.backend):
             return 0 if campaign.play(steps, args.seed) else 1
 
 
@@ -66,6 +68,7 @@ def _arguments() -> argparse.Namespace:
         choices=KINDS,
         help="data: take only steps of this kind; may be repeated",
     )
+    parser.add_argument("--backend", choices=BACKENDS, default="folder", help="where state is kept")
     parser.add_argument("--scenario", choices=SCENARIOS, help="data: play these fixed steps")
     args = parser.parse_args()
     if args.campaign != "data" and (args.kind or args.scenario):

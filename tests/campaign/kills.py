@@ -1,6 +1,6 @@
 """Kills runs at random moments, and checks that the next command recovers without manual work.
 
-Usage: python -m tests.campaign.kills [ROUNDS [SEED]]
+Usage: python -m tests.campaign.kills [ROUNDS [SEED [folder|postgres]]]
 """
 
 import json
@@ -18,6 +18,7 @@ from typing import Any
 import psutil
 
 from harness.commands import STACKWIRE, kubectl, private_sandbox, run
+from tests.campaign.state import backend_setting, using_backend
 
 Apps = dict[str, str]
 """Maps each application's name to its greeting."""
@@ -31,17 +32,17 @@ _VICTIMS: dict[str, Callable[[psutil.Process, int], bool]] = {
 }
 
 
-def main(rounds: int = 50, seed: int = 1) -> int:
-    rng = random.Random(seed)
+def main(rounds: str = "100", seed: str = "1", backend: str = "folder") -> int:
+    rng = random.Random(int(seed))
     converged = Counter[str]()
-    with private_sandbox() as folder:
+    with private_sandbox() as folder, using_backend(backend):
         apps: Apps = {}
-        while converged.total() < rounds:
+        while converged.total() < int(rounds):
             apps = _edited(rng, apps)
             _write(folder, apps)
             interrupted = "destroy" if rng.random() < 0.25 and _live() else "run-graph"
             victim = rng.choice(list(_VICTIMS))
-            delay = rng.uniform(0.5, 5.5)
+            delay = rng.uniform(0.5, 4)
             if not _kill_during(folder, interrupted, victim, delay):
                 continue
             recovery = rng.choice(["the same graph", "another graph", "destroy"])
@@ -89,7 +90,9 @@ def _write(folder: Path, apps: Apps) -> None:
             },
         }
     (folder / "graph.yaml").write_text(
-        json.dumps({"format": 1, "name": "faults", "instances": instances})
+        json.dumps(
+            {"format": 1, "name": "faults", "instances": instances} | backend_setting(folder)
+        )
     )
 
 
@@ -162,4 +165,4 @@ def _campaign_processes(folder: Path) -> list[psutil.Process]:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*sys.argv[1:]))

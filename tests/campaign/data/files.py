@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tests.campaign.data.model import HOME, NAMESPACE, SERVER, STORAGE, Graph, Instance, Role
+from tests.campaign.state import backend_setting
 
 HOST_PASSWORD = "loopback-only"
 HOST_PASSWORD_VARIABLE = "CAMPAIGN_HOST_PASSWORD"
@@ -98,7 +99,7 @@ def write_graph(site: Site, graph: Graph) -> None:
     file = site.graph_file(graph.role)
     file.parent.mkdir(exist_ok=True)
     file.with_name("store.yaml").write_text(json.dumps(_COMPOSITE))
-    file.write_text(json.dumps(document | {"instances": instances}))
+    file.write_text(json.dumps(document | backend_setting(file.parent) | {"instances": instances}))
 
 
 def _unit(

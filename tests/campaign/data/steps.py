@@ -1,7 +1,6 @@
 """The kinds of random step. A step changes a graph file or live data, and then runs commands."""
 
 import random
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from tests.campaign.data.commands import Command, Kill, Result
 from tests.campaign.data.edits import Edited, Editor
 from tests.campaign.data.model import Graph, Kind, Role
 from tests.campaign.data.operator import Operator
+from tests.campaign.state import delete_state
 
 Edit = Callable[[Editor], Edited]
 
@@ -203,7 +203,7 @@ class Step:
         operator.converge(self.role)
         before = operator.snapshot
         operator.say(f"  delete the {self.role}'s state")
-        shutil.rmtree(operator.site.graph_file(self.role).with_name(".stackwire"))
+        delete_state(operator.site.graph_file(self.role).parent)
         operator.revisions[self.role].clear()
         operator.ledger.forget_state(self.role)
         if operator.run(Command("destroy", self.graph)).status == 0:

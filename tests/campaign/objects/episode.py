@@ -25,6 +25,7 @@ from tests.campaign.objects.model import (
     graph_of,
 )
 from tests.campaign.runner import Violation
+from tests.campaign.state import backend_setting, state_files
 
 LiveObjects = dict[Object, dict[str, Any]]
 
@@ -181,7 +182,7 @@ class ObjectEpisode:
         places |= {
             str(file): file.read_bytes() for file in self._folder.rglob("*") if file.is_file()
         }
-        for place, content in places.items():
+        for place, content in (places | state_files(self._folder)).items():
             if _PLANTED.encode() in content or b64encode(_PLANTED.encode()).rstrip(b"=") in content:
                 yield f"the planted secret is in {place}"
 
@@ -218,26 +219,21 @@ class ObjectEpisode:
         return live_objects
 
     def _write(self, declared: Instances) -> None:
-        (self._folder / "graph.yaml").write_text(json.dumps(graph_of(declared, self._home)))
+        graph = graph_of(declared, self._home) | backend_setting(self._folder)
+        (self._folder / "graph.yaml").write_text(json.dumps(graph))
         for name, instance in declared.items():
             self._ever_declared[name].update(instance.objects())
 
-    def _stack(self, name: str) -> Path:
-        return self._folder / f".stackwire/state/.pulumi/stacks/campaign/default.{name}.json"
+    def _stack(self, name: str) -> bytes:
+        return state_files(self._folder).get(f".pulumi/stacks/campaign/default.{name}.json", b"")
 
     def _removed(self, declared: Instances | None = None) -> list[str]:
         present = self._editor.declared if declared is None else declared
-        return [
-            name
-            for name in self._ever_declared
-            if name not in present and self._stack(name).exists()
-        ]
+        return [name for name in self._ever_declared if name not in present and self._stack(name)]
 
     def _was_protected(self, name: str) -> bool:
         resources = (
-            json.loads(self._stack(name).read_bytes())["checkpoint"]
-            .get("latest", {})
-            .get("resources", ())
+            json.loads(self._stack(name))["checkpoint"].get("latest", {}).get("resources", ())
         )
         intents = (
             json.loads(resource["inputs"]["record"])
