@@ -60,6 +60,9 @@ class FolderStorage(Storage):
     def __init__(self, root: Path) -> None:
         self.root = root
 
+    def preload(self) -> None:
+        pass
+
     def keys(self, prefix: str) -> list[str]:
         folder, _, start = prefix.rpartition("/")
         keys = []
