@@ -50,7 +50,9 @@ def _timings(folder: Path, teams: int) -> Iterator[tuple[str, float]]:
     yield command("run-graph", "--yes", label="`run-graph`, one change")
     for name in ("status", "outputs", "history", "environments", "drift"):
         yield command(name)
-    yield command("status", "--live", label="`status --live`")
+    # With no node, the workloads are unwell, which gives the exit status 3.
+    live = ["sh", "-c", '"$0" status --live; [ $? = 3 ]', STACKWIRE]
+    yield "`status --live`", measure(live, folder=folder).seconds
 
     engine = Engine(load(folder))
     methods: dict[str, Callable[[], object]] = {

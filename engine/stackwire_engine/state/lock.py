@@ -128,18 +128,26 @@ class EnvironmentLock:
             self._remove(own)
 
     def _keep_renewing(self, own: str, released: Event) -> None:
+        renewed = time.time()  # Unlike the monotonic clock, this clock runs while a laptop sleeps.
         while not released.wait(SECONDS_BETWEEN_RENEWALS):
-            # The backend may recover before the next try. If it does not, the run reports the
-            # error.
-            with suppress(StackwireError, OSError):
-                if own not in self.backend.stacks():
-                    self._notify(
-                        "Stopping, because this run's lock was broken and another run may have "
-                        "started."
-                    )
-                    self.on_loss()
-                    return
-                write_document(self.backend, own, Renewal(at=time.time()), self._notify)
+            is_broken = False
+            last_renewed = renewed
+            with suppress(StackwireError, OSError):  # The backend may recover before the next try.
+                if not (is_broken := own not in self.backend.stacks()):
+                    renewed = self._renew(own)
+            # A late renewal may have recreated a lock that another run had cleared as expired.
+            if is_broken or time.time() - last_renewed > SECONDS_TO_EXPIRE:
+                self._notify(
+                    "Stopping, because this run's lock was broken or has expired, and another run "
+                    "may have started."
+                )
+                self.on_loss()
+                return
+
+    def _renew(self, own: str) -> float:
+        renewal = Renewal(at=time.time())
+        write_document(self.backend, own, renewal, self._notify)
+        return renewal.at
 
     def _live_holder(self, others: list[LockHolder], own: str) -> LockHolder | None:
         """Return another live holder of the lock. If there is none, remove the stale locks."""

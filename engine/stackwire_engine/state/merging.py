@@ -63,7 +63,7 @@ class StackMember:
         return (
             not checkpoint.deployment.get("pending_operations")
             and len(set(map(self.shared_reference, providers))) == len(providers)
-            and all(provider.get("parent") == self.root for provider in providers)
+            and all(map(self._is_plain_provider, providers))
             and all(
                 resource["urn"].startswith(self._own_prefix)
                 and (resource["urn"] == self.root or resource.get("parent"))
@@ -96,6 +96,15 @@ class StackMember:
         root, *others = resources
         del root["parent"]
         return [root | {"type": ROOT_TYPE}, *providers, *others]
+
+    def _is_plain_provider(self, provider: Resource) -> bool:
+        """Whether a provider can be registered first, from its stored inputs."""
+        inputs = provider.get("inputs", {})
+        return (
+            provider.get("parent") == self.root
+            and not provider.get("dependencies")
+            and all(isinstance(inputs[name], str) for name in inputs.keys() - {"__internal"})
+        )
 
     @property
     def _own_prefix(self) -> str:

@@ -390,7 +390,7 @@ class SharedUpdate:
                 raise_failure(self._events, ended.stderr, [])
         except BaseException as error:
             self._error = self._error or error
-        if ended.has_own_error:
+        if ended.is_to_blame:
             self._failures = _MAX_SHARED_FAILURES
         elif not (ended.has_succeeded or ended.was_detached):
             self._failures += 1

@@ -18,8 +18,10 @@ from functools import partial
 from itertools import count
 from multiprocessing.connection import Connection, Listener
 from pathlib import Path
-from threading import Condition, Lock, Thread
+from threading import Condition, Lock, Thread, Timer
 from typing import Any, Literal, NoReturn
+
+import psutil
 
 from stackwire.document.files import private_files
 from stackwire_engine.state.backend import FolderBackend
@@ -41,6 +43,8 @@ _IDLE_SECONDS = 1.0
 """How long finished members wait for a member that registers nothing."""
 _SLOW_SECONDS = 5.0
 """How long the other members wait for a slow operation, such as a deletion."""
+_CANCEL_SECONDS = 8.0
+"""How long a cancelled Pulumi may take to exit. The engine gives a stopped worker 10 seconds."""
 _MAX_LONE_UPDATES = 4
 
 
@@ -90,7 +94,8 @@ class Ended:
     was_alone: bool
     was_detached: bool
     """Whether the update ended only so that some members need not wait for the others."""
-    has_own_error: bool
+    is_to_blame: bool
+    """Whether the member's own error or slow operation ended the update."""
     stderr: str
     """The CLI's error output, only for a member that was alone."""
     part: Checkpoint | None
@@ -108,6 +113,7 @@ class _Member:
     update: "_Update | None" = None
     state: Signal | None = None
     has_own_error: bool = False
+    was_slow: bool = False
     operations: set[str] = field(default_factory=set)
     """The URNs of the objects that the provider is working on."""
     _lock: Lock = field(default_factory=Lock)
@@ -235,7 +241,7 @@ class _Update:
                 has_succeeded=not status,
                 was_alone=self._is_alone,
                 was_detached=is_waiting or self._was_too_slow,
-                has_own_error=member.has_own_error and not self._is_cancelled,
+                is_to_blame=member.was_slow or (member.has_own_error and not self._is_cancelled),
                 stderr=stderr if self._is_alone else "",
                 part=result and part_of(result, name),
             )
@@ -259,6 +265,9 @@ class _Update:
         """Make Pulumi stop cleanly. A second signal would end it without a final checkpoint."""
         if self._process and not self._is_cancelled:
             self._process.send_signal(signal.SIGINT)
+            killer = Timer(_CANCEL_SECONDS, _kill_with_providers, [self._process])
+            killer.daemon = True
+            killer.start()
         self._is_cancelled = self._is_aborted = True
 
     def _cancel_if_slow(self, process: "subprocess.Popen[str]") -> None:
@@ -270,6 +279,8 @@ class _Update:
                 is_silent = time.monotonic() > self._last_activity + _SLOW_SECONDS
                 if is_silent and len(are_busy) == 2 and not self._is_aborted:
                     self._was_too_slow = True
+                    for member in self._members.values():
+                        member.was_slow = bool(member.operations)
                     self._cancel()
 
     def _run_pulumi(self) -> tuple[int, str, Checkpoint | None]:
@@ -359,3 +370,12 @@ class _Update:
             member.has_own_error = True
         else:
             member.send(line)
+
+
+def _kill_with_providers(cli: "subprocess.Popen[str]") -> None:
+    """Kill a Pulumi CLI that still runs. The members find their objects again from their claims."""
+    with suppress(psutil.NoSuchProcess):
+        if cli.poll() is None:
+            for process in (*psutil.Process(cli.pid).children(recursive=True), cli):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()

@@ -80,6 +80,17 @@ def test_a_holder_renews_its_lock_and_stops_when_that_is_broken(machine):
     assert machine.backend.stacks() == []
 
 
+def test_a_holder_that_cannot_renew_stops_when_its_lock_expires(machine, monkeypatch):
+    def unreachable(*_):
+        raise OSError("no route")
+
+    monkeypatch.setattr(lock, "SECONDS_TO_EXPIRE", 1)
+    with machine.lock.held():
+        assert not machine.loss.wait(1.5)
+        monkeypatch.setattr(lock, "write_document", unreachable)
+        assert machine.loss.wait(30)
+
+
 @pytest.mark.cluster
 @pytest.mark.heavy("rollback")
 def test_a_run_waits_for_a_live_holder_and_clears_a_lapsed_one(project, backend):

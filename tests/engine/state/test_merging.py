@@ -85,14 +85,22 @@ def test_a_merged_checkpoint_is_valid_and_has_each_provider_once(parts):
     assert len(providers_in(merged)) == len(clusters)
 
 
-@given(checkpoints(MEMBERS[0]), st.sampled_from(["twin", "alias", "pending", "on provider"]))
+@given(
+    checkpoints(MEMBERS[0]),
+    st.sampled_from(
+        ["twin", "alias", "pending", "on provider", "late provider", "secret provider"]
+    ),
+)
 def test_a_checkpoint_that_would_not_survive_is_refused(part, flaw):
     root, provider, *others = part.resources
     thing = {"urn": MEMBERS[0].urn("k:v1:B", "b"), "type": "k:v1:B", "parent": root["urn"]}
+    other_provider = provider | {"urn": provider["urn"] + "2", "inputs": {"kubeconfig": "other"}}
     added = {
         "twin": provider | {"urn": provider["urn"] + "2"},
         "alias": thing | {"aliases": ["urn"]},
         "pending": thing,
+        "late provider": other_provider | {"dependencies": [root["urn"]]},
+        "secret provider": other_provider | {"inputs": {"kubeconfig": {"ciphertext": "x"}}},
         "on provider": thing | {"dependencies": [provider["urn"]]},
     }[flaw]
     deployment = {"resources": [root, provider, *others, added]}

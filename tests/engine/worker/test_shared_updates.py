@@ -3,11 +3,15 @@
 import json
 import re
 import signal
+import time
 from contextlib import ExitStack
+from pathlib import Path
+from threading import Event
 
 import psutil
 import pytest
 
+from harness.api_faults import FaultyApi
 from harness.polling import eventually
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE
 from tests.support.project import Project, instance, note, placed, web
@@ -59,6 +63,10 @@ def stacks(project):
     found = {}
     for file in project.folder.glob(".stackwire/state/.pulumi/stacks/test/default.[!_]*.json"):
         resources = json.loads(file.read_text())["checkpoint"]["latest"]["resources"]
+        earlier = set()
+        for resource in resources:  # The order may differ, but Pulumi needs dependencies first.
+            assert earlier.issuperset(resource.get("dependencies", ())), file
+            earlier.add(resource["urn"])
         found[file.stem] = sorted(map(comparable, resources))
     return found
 
@@ -191,17 +199,52 @@ def test_a_program_that_cannot_share_gets_an_update_of_its_own(project):
     ],
 )
 def test_no_object_is_lost_when_a_shared_update_is_killed(app, victim):
-    app.put("hold-slow", "")
-    maps = {name: app.objects(app.config_map(name)) for name in "abc"}
-    run = app.write(slow=note(), **maps).start("run-graph")
+    def write(version, names, **more):
+        maps = {name: app.objects(app.config_map(name, key=version)) for name in names}
+        return app.write(**maps, **more)
 
     def cli():
-        found = (
-            process for process in app.processes() if "--stack=shared" in process.info["cmdline"]
-        )
-        return app.has_started("slow") and next(found, None)
+        found = (each for each in app.processes() if "--stack=shared" in each.info["cmdline"])
+        return next(found, None)
 
-    process = eventually(cli)
+    app.kubeconfig = "proxied"
+    with FaultyApi(Path(app.cluster.kubeconfig)) as proxy:
+        app.put("proxied", proxy.kubeconfig())
+        write("old", "ab").run()
+        # Pulumi waits for the answer about `held`, so its checkpoint is not stored yet.
+        release = Event()
+        proxy.fault = lambda method, path: (
+            None if method == "GET" or "/held" not in path else release.wait() and None
+        )
+        run = write("new", ["a", "b", "c", "held"]).start("run-graph")
+        eventually(lambda: "c" in app.names() and app.get("cm", "a")["data"] == {"key": "new"})
+        kill(victim, run, eventually(cli))
+        if victim == "interrupt":  # The run ends even though the provider's request does not.
+            run.wait()
+        release.set()
+        run.wait()
+        eventually(lambda: not app.processes())
+        if victim == "pulumi":
+            assert (run.returncode, app.run().changed) == (0, {})
+
+        write("old", "ab").run("--prune")
+        assert app.names() == ["a", "b"]
+        assert app.get("cm", "a")["data"] == {"key": "old"}
+        app.destroy()
+        assert app.names() == []
+
+
+@pytest.mark.heavy("recovery")
+def test_a_slow_member_of_a_preview_goes_on_alone(spare_app, faulty):
+    app = spare_app
+    app.write(**{name: app.objects(app.config_map(name)) for name in ("quick", "slow")})
+    faulty.fault = lambda method, path: (
+        time.sleep(7) if method != "GET" and "/slow" in path else None
+    )
+    assert app.preview().changed.keys() >= {"quick", "slow"}
+
+
+def kill(victim, run, process):
     match victim:
         case "command":
             run.kill()
@@ -211,12 +254,3 @@ def test_no_object_is_lost_when_a_shared_update_is_killed(app, victim):
             process.kill()
         case "host":
             psutil.Process(process.ppid()).kill()
-    (app.folder / "hold-slow").unlink()
-    run.wait()
-    eventually(lambda: not app.processes())
-
-    if victim == "pulumi":
-        assert run.returncode == 0
-        assert (app.names(), app.run().changed) == (["a", "b", "c"], {})
-    app.destroy()
-    assert app.names() == []
