@@ -149,7 +149,8 @@ class Terragrunt(Contender):
         block = f"filesystem_mirror {{ path = {json.dumps(str(mirror))} }}"
         settings.write_text(f"provider_installation {{\n  {block}\n}}\n")
         variables = f"TF_CLI_CONFIG_FILE={settings}", f"KUBE_CONFIG_PATH={os.environ['KUBECONFIG']}"
-        run_all = "terragrunt", "run", "--all", "--non-interactive", f"--parallelism={PARALLEL}"
+        run_all = ["terragrunt", "run", "--all", "--non-interactive", f"--parallelism={PARALLEL}"]
+        run_all += ["--no-auto-provider-cache-dir"]  # The local mirror makes a cache needless.
         self.deploy, self.preview, self.destroy, init = (
             [_peer(*variables, *run_all, verb)] for verb in ("apply", "plan", "destroy", "init")
         )
