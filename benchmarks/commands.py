@@ -86,7 +86,7 @@ def _write(folder: Path, teams: int, version: str) -> None:
     instances: dict[str, Any] = {"cluster": cluster}
     for index in range(teams):
         instances |= _team(f"t{index}", "1" if index else version)
-    write_graph(folder, instances, name=folder.name)
+    write_graph(folder, instances, name=folder.name, format=2)
 
 
 def _team(team: str, version: str) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Times Stackwire against other tools and on large graphs, for docs/performance.md.
 
 Usage: python -m benchmarks.speed [PART]...
-A part is peers, many_stacks, growth, commands, profile, or a scenario of real_clusters.py.
+A part is peers, many_stacks, growth, commands, profile, or a scenario of real_clusters.py or
+images.py.
 """
 
 import compileall
@@ -13,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import contenders, real_clusters
+from benchmarks import contenders, images, real_clusters
 from benchmarks.commands import TEAMS, time_commands
 from benchmarks.contenders import APPLICATIONS, PARALLEL, Contender
 from benchmarks.measuring import Command, Cost, cpu_by_program, measure, median_cost
@@ -219,7 +220,8 @@ if __name__ == "__main__":
         "commands": measure_commands,
         "profile": profile,
     }
-    scenarios = {scenario.__name__: scenario for scenario in real_clusters.SCENARIOS}
+    measured = (*real_clusters.SCENARIOS, images.dev_loop, images.large_context)
+    scenarios = {scenario.__name__: scenario for scenario in measured}
     chosen = sys.argv[1:] or [*parts, *scenarios]
     for part in (name for name in chosen if name not in scenarios):
         parts[part]()

@@ -110,7 +110,7 @@ def applications(count: int, greetings: Mapping[str, str] = MappingProxyType({})
     return instances
 
 
-def write_graph(folder: Path, instances: dict[str, Any], **settings: str) -> None:
+def write_graph(folder: Path, instances: dict[str, Any], **settings: object) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "graph.yaml").write_text(
         document_text({"format": 1, "name": "bench", **settings, "instances": instances})

@@ -1,5 +1,6 @@
 """Starts real PostgreSQL and S3 servers on loopback."""
 
+import json
 import os
 import random
 import shutil
@@ -15,12 +16,14 @@ from typing import Any
 import psutil
 
 from harness.polling import eventually
-from stackwire_engine.tools.sources import Conda
+from stackwire_engine.tools.sources import Conda, Debian
 from stackwire_engine.tools.tool import Tool
 from stackwire_sandbox.layout import free_port
 
 WEED = Tool("weed", ("version",), None, (Conda("seaweedfs", "4.18"),))
 POSTGRES = Tool("postgres", ("--version",), None, (Conda("postgresql", "17"),))
+REGISTRY = Tool("docker-registry", (), None, (Debian(("docker-registry",)),))
+_REGISTRY_USERS = "me:$2b$04$DXjjzKc/l2VRXoIC//okYOJ2KiXX6YM2u8Tu5itpZyL88X7WwxpUe\n"
 
 
 @contextmanager
@@ -164,3 +167,22 @@ def s3() -> Iterator[str]:
             yield (
                 f"s3://state?endpoint={endpoint}&use_path_style=true&disable_https=true&region=us-east-1"
             )
+
+
+def registry_command(folder: Path, port: int) -> list[str | Path]:
+    """Return the command of a registry whose only user is `me`, with the password `hunter22`."""
+    (folder / "users").write_text(_REGISTRY_USERS)
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+        "auth": {"htpasswd": {"realm": "test", "path": str(folder / "users")}},
+    }
+    (folder / "registry.json").write_text(json.dumps(settings))
+    return [REGISTRY.ensure(print).path, "serve", folder / "registry.json"]
+
+
+@contextmanager
+def registry(folder: Path, port: int) -> Iterator[None]:
+    with running(registry_command(folder, port), port):
+        yield

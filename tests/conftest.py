@@ -11,7 +11,7 @@ from hypothesis import settings
 from harness.api_faults import FaultyApi
 from harness.commands import unpack_release
 from stackwire_engine.tools.catalogue import KUBE_ROUTER
-from stackwire_sandbox.isolation import can_isolate
+from stackwire_sandbox.isolation import is_real_root, why_not_isolated
 from tests.support.bench import Bench
 from tests.support.clusters import PUBLIC_DATA, TestCluster, without_its_release
 from tests.support.lab import Lab
@@ -35,6 +35,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["STACKWIRE_REGISTRIES"] = "127.0.0.1"  # No sandbox asks a real registry.
+    os.environ["STACKWIRE_BUILDER"] = "buildah"  # No test uses the user's Docker or Podman.
     if not hasattr(config, "workerinput"):
         os.environ[CLUSTERS] = tempfile.mkdtemp(prefix="sw-test-")
 
@@ -67,8 +68,10 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("node") and not can_isolate():
-        pytest.skip("nodes and test servers need root on Linux")
+    if item.get_closest_marker("node") and (reason := why_not_isolated()):
+        pytest.skip(reason)
+    if "lab" in item.fixturenames and not is_real_root():
+        pytest.skip("machines need root")
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -84,8 +84,10 @@ def shell(tmp_path, monkeypatch):
 def test_the_tutorial(shell):
     said = shell(*blocks("docs/tutorial.md"))
     marks = [
-        "4 created",
-        "1 updated",
+        "3 created",
+        "welcome",
+        "2 created",
+        "('orders',)",
         "2 created",
         "Did you mean 'keys'?",
         "slep",

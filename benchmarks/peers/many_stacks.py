@@ -23,19 +23,19 @@ def application(verb: str, name: str, greeting: str) -> None:
             f"{name}-{part}", "bench", lambda: pulumi.export("result", program())
         )
 
-    def result(part: str, program: Callable[[], Any]) -> Any:
+    def result(part: str, program: Callable[[], Any], mock: object = None) -> Any:
         chosen = stack(part, program)
         if verb == "preview":
             chosen.preview()
         outputs = chosen.outputs() if verb == "preview" else chosen.up().outputs
-        return outputs["result"].value if "result" in outputs else None
+        return outputs["result"].value if "result" in outputs else mock
 
     if verb == "destroy":
         for part in ("route", "service", "workload"):
             stack(part, lambda: None).destroy(remove=True)
         return
-    selector = result("workload", lambda: workload(name, greeting))
-    service_name = result("service", lambda: service(name, selector))
+    selector = result("workload", lambda: workload(name, greeting), {"app": "mock"})
+    service_name = result("service", lambda: service(name, selector), "mock")
     result("route", lambda: route(name, service_name))
 
 

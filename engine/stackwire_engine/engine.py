@@ -16,6 +16,7 @@ from stackwire.contract.entry_points import registered
 from stackwire.graph.check.review import refuse_empty_files_and_conflicts
 from stackwire.graph.dag import dag_of
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, graph_metadata_of
+from stackwire_engine.inspect.exec import exec_terminal
 from stackwire_engine.inspect.status import (
     deployed_outputs,
     pause_notice,
@@ -260,6 +261,28 @@ class Engine:
             with prepared_launch(
                 session, terminal, terminal_argv(session, terminal, target, command, tty)
             ) as launch:
+                yield launch
+
+    @contextmanager
+    def exec(
+        self,
+        instance: str,
+        command: Sequence[str] = (),
+        *,
+        in_cluster: bool = False,
+        tty: bool = False,
+    ) -> Iterator[Launch]:
+        """Yield the process to start to run a command, or a shell, with a workload's variables.
+
+        The process runs locally, or with `in_cluster` in a one-off pod. The forwarded ports and the
+        pod exist only until the context ends.
+        """
+        with (
+            self._session("read") as session,
+            exec_terminal(session, instance, in_cluster=in_cluster) as terminal,
+        ):
+            argv = terminal_argv(session, terminal, None, command, tty)
+            with prepared_launch(session, terminal, argv) as launch:
                 yield launch
 
     def terminal_targets(self, instance: str, *, name: str | None = None) -> list[str]:

@@ -1,4 +1,4 @@
-# A small real application. Try it: stackwire run-graph examples/shop --sandbox
+# A small real application. Try it: stackwire dev examples/shop
 format: 2
 name: shop
 defaults:
@@ -19,30 +19,25 @@ instances:
   backups: {unit: s3.bucket, inputs: {server: storage}}
   orders-backup: {unit: postgres.backup, inputs: {database: orders, bucket: backups}}
 
-  code:
-    unit: k8s.config-map
-    args: {files: {shop.py: app/shop.py, clients.py: app/clients.py}}
+  code: {unit: image.build, args: {context: app}}
   migration:
     unit: k8s.workload
-    inputs: {config: [code], connections: [orders]}
+    inputs: {image: code, connections: [orders]}
     args:
-      <<: &python
-        image: python:3.13-slim
-        command: [python3, /app/shop.py]
-        mounts: {/app: code}
-        pod_security: {user: 1000, non_root: true}
+      <<: &restricted
+        pod_security: {non_root: true}
         security: {drop_capabilities: [ALL]}
       kind: Job
       args: [migrate]
   worker:
     unit: k8s.workload
-    inputs: {config: [code], connections: [orders, cache, receipts], after: [migration]}
-    args: {<<: *python, args: [work]}
+    inputs: {image: code, connections: [orders, cache, receipts], after: [migration]}
+    args: {<<: *restricted, args: [work]}
   web:
     unit: k8s.workload
-    inputs: {config: [code], connections: [orders, cache], after: [migration]}
+    inputs: {image: code, connections: [orders, cache], after: [migration]}
     args:
-      <<: *python
+      <<: *restricted
       args: [serve]
       ports: {http: 8080}
       probes: {readiness: {path: /, period: 2}}
@@ -51,8 +46,13 @@ instances:
 environments:
   # For a cluster with no ingress controller, on your own domain. First run:
   #   stackwire secret set dns-key --env prod
+  #   stackwire secret set registry --env prod
   prod:
     instances:
+      registry:
+        unit: image.registry
+        args: {prefix: registry.example.com/shop, user: ci, password: {secret: registry}}
+      code: {inputs: {registry: registry}}
       edge: {unit: traefik.controller, inputs: {cluster: cluster}, args: {redirect_to_https: true}}
       zone:
         unit: dns.rfc2136-zone

@@ -22,6 +22,7 @@ from stackwire.contract.errors import (
     StackwireError,
     suggest,
 )
+from stackwire.contract.exec import ExecContext
 from stackwire.contract.flags import RunFlags
 from stackwire.contract.health import Health, Lookout, Member
 from stackwire.contract.late import UNKNOWN, Late, when_known
@@ -62,6 +63,7 @@ __all__ = [
     "Deferred",
     "Duration",
     "Entity",
+    "ExecContext",
     "Graph",
     "GraphBuilder",
     "GraphError",

@@ -56,7 +56,7 @@ def serve_volumes(layout: Layout, api: AdminApi) -> None:
         "provisioner": _PROVISIONER,
         "volumeBindingMode": "WaitForFirstConsumer",
     }
-    api.call("POST", "/apis/storage.k8s.io/v1/storageclasses", storage_class)
+    api.ensure("/apis/storage.k8s.io/v1/storageclasses", storage_class)
     api.follow("/api/v1/persistentvolumeclaims", partial(_provision_volume, layout, api))
     api.follow(_VOLUMES, partial(_reclaim_volume, layout, api))
 
@@ -72,7 +72,7 @@ def create_ingress_class(api: AdminApi) -> None:
         "annotations": {"ingressclass.kubernetes.io/is-default-class": "true"},
     }
     ingress_class = {"metadata": metadata, "spec": {"controller": "traefik.io/ingress-controller"}}
-    api.call("POST", "/apis/networking.k8s.io/v1/ingressclasses", ingress_class)
+    api.ensure("/apis/networking.k8s.io/v1/ingressclasses", ingress_class)
 
 
 def start_traefik(daemons: Daemons, api: AdminApi) -> None:
@@ -81,14 +81,14 @@ def start_traefik(daemons: Daemons, api: AdminApi) -> None:
     A Traefik provider whose CRDs are missing would never become ready, so it is left disabled.
     """
     served = [path for path in _PROVIDERS_BY_API if api.get(path)]
-    if _GATEWAY_API in served and not api.get(f"{_GATEWAY_API}/gatewayclasses/traefik"):
+    if _GATEWAY_API in served:
         gateway_class = {
             "apiVersion": _GATEWAY_API.removeprefix("/apis/"),
             "kind": "GatewayClass",
             "metadata": {"name": "traefik"},
             "spec": {"controllerName": "traefik.io/gateway-controller"},
         }
-        api.call("POST", f"{_GATEWAY_API}/gatewayclasses", gateway_class)
+        api.ensure(f"{_GATEWAY_API}/gatewayclasses", gateway_class)
     daemons.start(
         "traefik",
         "--global.checknewversion=false",
@@ -166,9 +166,9 @@ def _provision_volume(layout: Layout, api: AdminApi, claim: Any) -> None:
     if provisioner != _PROVISIONER or wanted.get("volumeName") or api.get(f"{_VOLUMES}/{name}"):
         return
 
-    folder = layout.folder / "volumes" / name
+    folder = layout.data / "volumes" / name
     folder.mkdir(parents=True, exist_ok=True)
-    folder.chmod(0o777)
+    folder.chmod(0o755)  # Like a cloud's disk, so that a missing `fsGroup` shows here too.
     on_the_node = {"key": "kubernetes.io/hostname", "operator": "In", "values": [NODE_NAME]}
     spec = {
         "storageClassName": wanted["storageClassName"],
@@ -189,7 +189,7 @@ def _reclaim_volume(layout: Layout, api: AdminApi, volume: Any) -> None:
     is_own = metadata.get("annotations", {}).get(_PROVISIONED_BY) == _PROVISIONER
     is_retained = volume["spec"]["persistentVolumeReclaimPolicy"] != "Delete"
     if is_own and not is_retained and volume["status"].get("phase") == "Released":
-        shutil.rmtree(layout.folder / "volumes" / metadata["name"], ignore_errors=True)
+        shutil.rmtree(layout.data / "volumes" / metadata["name"], ignore_errors=True)
         api.call("DELETE", f"{_VOLUMES}/{metadata['name']}")
 
 
@@ -214,6 +214,8 @@ def _start_enforcer(layout: Layout) -> None:
     daemons = Daemons(
         layout.model_copy(update={"programs": {"kube-router": Path(found["router"])}})
     )
+    log = layout.data / "kube-router.log"
+    log.unlink(missing_ok=True)
     daemons.start(
         "kube-router",
         f"--kubeconfig={layout.kubeconfig}",
@@ -226,5 +228,4 @@ def _start_enforcer(layout: Layout) -> None:
         "--v=1",
         env=env,
     )
-    log = layout.folder / "kube-router.log"
     daemons.wait_for("kube-router", lambda: "sync iptables took" in log.read_text())

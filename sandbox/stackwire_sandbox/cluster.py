@@ -6,8 +6,11 @@ containerd, the kubelet, kube-proxy and CoreDNS.
 
 import json
 import os
+import shlex
+import shutil
 import ssl
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -16,6 +19,8 @@ from pathlib import Path
 from threading import Thread
 from typing import Any
 
+from stackwire_engine.tools.catalogue import CONTAINERD
+from stackwire_engine.tools.tool import Executable
 from stackwire_sandbox import images, isolation
 from stackwire_sandbox.layout import (
     FETCHER_PORT,
@@ -25,11 +30,29 @@ from stackwire_sandbox.layout import (
     SERVICE_RANGE,
     Layout,
     free_port,
+    write_files,
 )
 
 _START_SECONDS = 120
-
-RUNTIME_SOCKET = "/run/containerd/containerd.sock"
+_RUNTIME_SOCKET = "/run/containerd/containerd.sock"
+_COREFILE = """.:53 {{
+  bind {address}
+  errors
+  kubernetes cluster.local in-addr.arpa {{
+    kubeconfig "{kubeconfig}" sandbox
+  }}
+  auto {{
+    directory "{zones}"
+    reload 1s
+  }}
+}}
+"""
+# containerd runs `runc create` in the folder of the container's config.json.
+_REMOVE_CGROUPS = """import json
+spec = json.load(open("config.json"))
+spec["linux"].update(cgroupsPath="", resources=None)
+print(json.dumps(spec), file=open("config.json", "w"), flush=True)
+"""
 
 
 class AdminApi:
@@ -68,6 +91,11 @@ class AdminApi:
 
         Thread(target=watch_forever, daemon=True).start()
 
+    def ensure(self, collection: str, body: dict[str, Any]) -> None:
+        """Create an object, unless the cluster has the object from an earlier start."""
+        if not self.get(f"{collection}/{body['metadata']['name']}"):
+            self.call("POST", collection, body)
+
     def call(self, method: str, path: str, body: object = None) -> Any:
         connection = HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=10)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -93,21 +121,24 @@ class Daemons:
 
     def start(self, name: str, *args: str | Path, env: dict[str, str] | None = None) -> None:
         """Start a program, after killing any that is already running under this name."""
-        if earlier := self._running.get(name):
-            earlier.kill()
-            earlier.wait()
-        with (self._layout.folder / f"{name}.log").open("ab") as log:
+        self.kill(name)
+        with (self._layout.data / f"{name}.log").open("ab") as log:
             command = [self._layout.programs[name], *args]
             self._running[name] = subprocess.Popen(
                 command, env=os.environ | (env or {}), stdout=log, stderr=log
             )
+
+    def kill(self, name: str) -> None:
+        if process := self._running.pop(name, None):
+            process.kill()
+            process.wait()
 
     def wait_for(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _START_SECONDS
         while not condition():
             for name, process in self._running.items():
                 if process.poll() is not None:
-                    last_lines = (self._layout.folder / f"{name}.log").read_text().splitlines()[-5:]
+                    last_lines = (self._layout.data / f"{name}.log").read_text().splitlines()[-5:]
                     raise SystemExit(
                         "\n".join([f"{name} exited unexpectedly. The end of its log:", *last_lines])
                     )
@@ -172,13 +203,16 @@ def start_control_plane(layout: Layout, daemons: Daemons, api: AdminApi) -> None
         *shared,
         f"--root-ca-file={pki}/ca.crt",
         f"--service-account-private-key-file={pki}/service-account.key",
-        f"--flex-volume-plugin-dir={layout.folder}/flex",
+        f"--flex-volume-plugin-dir={layout.data}/flex",
     )
     daemons.start("kube-scheduler", *shared)
 
 
 def start_runtime(layout: Layout, daemons: Daemons) -> None:
-    folder = layout.folder
+    folder = layout.data
+    shutil.rmtree(folder / "bin", ignore_errors=True)
+    shutil.rmtree("/var/lib/cni", ignore_errors=True)  # The pod addresses of an earlier start.
+    (folder / "bin").mkdir()
     for family in ("iptables", "ip6tables"):
         for suffix in ("", "-save", "-restore"):
             (folder / "bin" / f"{family}{suffix}").symlink_to(layout.programs["xtables-nft-multi"])
@@ -187,25 +221,28 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
         bridge | {"ipam": {"type": "host-local", "subnet": POD_RANGE}},
         {"type": "portmap", "capabilities": {"portMappings": True}},
     ]
-    (folder / "cni").mkdir()
+    (folder / "cni").mkdir(exist_ok=True)
     # The newest CNI version that plugins older than 1.0, as in Ubuntu 22.04, support.
     network = {"cniVersion": "0.4.0", "name": "sandbox", "plugins": plugins}
     (folder / "cni" / "sandbox.conflist").write_text(json.dumps(network))
-    settings = {
-        'plugins."io.containerd.internal.v1.opt".path': str(folder / "opt"),
-        'plugins."io.containerd.grpc.v1.cri".sandbox_image': images.PAUSE_IMAGE,
+    cri = {
+        "sandbox_image": images.PAUSE_IMAGE,
         # Without this, pods hang wherever the caller may not lower its own OOM score.
-        'plugins."io.containerd.grpc.v1.cri".restrict_oom_score_adj': True,
-        'plugins."io.containerd.grpc.v1.cri".cni.bin_dir': str(layout.programs["bridge"].parent),
-        'plugins."io.containerd.grpc.v1.cri".cni.conf_dir': str(folder / "cni"),
-        'plugins."io.containerd.grpc.v1.cri".registry.mirrors."*".endpoint': [
-            f"http://127.0.0.1:{FETCHER_PORT}"
-        ],
+        "restrict_oom_score_adj": True,
+        "cni.bin_dir": str(layout.programs["bridge"].parent),
+        "cni.conf_dir": str(folder / "cni"),
+        **_mirror_settings(layout),
+    }
+    if layout.is_rootless:
+        cri |= {"disable_apparmor": True, "disable_hugetlb_controller": True}
+        _wrap_runc(layout)
+    settings = {'plugins."io.containerd.internal.v1.opt".path': str(folder / "opt")} | {
+        f'plugins."io.containerd.grpc.v1.cri".{key}': value for key, value in cri.items()
     }
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
     (folder / "containerd.toml").write_text("\n".join(["version = 2", *lines, ""]))
     daemons.start("containerd", "--config", folder / "containerd.toml")
-    daemons.wait_for("containerd", Path(RUNTIME_SOCKET).exists)
+    daemons.wait_for("containerd", Path(_RUNTIME_SOCKET).exists)
     layer = images.busybox_layer(layout.programs["busybox"])
     archive = folder / "image.tar"
     for name, command in (
@@ -213,21 +250,19 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
         (images.BUSYBOX_IMAGE, ("sh",)),
     ):
         images.write_image(archive, [name], layer, command)
-        subprocess.run(
-            import_command(layout, RUNTIME_SOCKET), input=archive.read_bytes(), check=True
-        )
+        subprocess.run([*ctr_command(layout), "images", "import", archive], check=True)
     archive.unlink()
 
 
 def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
-    folder = layout.folder
+    folder = layout.data
     kubeconfig = f"--kubeconfig={layout.kubeconfig}"
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "address": NODE_IP,
         "authentication": {"x509": {"clientCAFile": str(layout.pki / "ca.crt")}},
-        "containerRuntimeEndpoint": f"unix://{RUNTIME_SOCKET}",
+        "containerRuntimeEndpoint": f"unix://{_RUNTIME_SOCKET}",
         "cgroupDriver": "cgroupfs",
         "failCgroupV1": False,
         "failSwapOn": False,
@@ -241,13 +276,17 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
         "serializeImagePulls": False,
         "evictionHard": {"memory.available": "100Mi", "nodefs.available": "200Mi"},
     }
+    if layout.is_rootless:
+        kubelet |= {
+            "featureGates": {"KubeletInUserNamespace": True},
+            "cgroupsPerQOS": False,
+            "enforceNodeAllocatable": [],
+            "protectKernelDefaults": False,
+        }
     (folder / "kubelet.json").write_text(json.dumps(kubelet))
     daemons.start("kubelet", "--config=kubelet.json", kubeconfig, f"--node-ip={NODE_IP}")
-    layout.zones.mkdir()
     (folder / "Corefile").write_text(
-        f".:53 {{\n bind {NODE_IP}\n errors\n"
-        " kubernetes cluster.local in-addr.arpa {\n  kubeconfig kubeconfig sandbox\n }\n"
-        f" auto {{\n  directory {layout.zones.name}\n  reload 1s\n }}\n}}\n"
+        _COREFILE.format(address=NODE_IP, kubeconfig=layout.kubeconfig, zones=layout.zones)
     )
     daemons.start("coredns", "-conf", "Corefile")
     daemons.wait_for("the node", lambda: _is_schedulable(api))
@@ -266,10 +305,34 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
     )
 
 
-def import_command(layout: Layout, socket: str) -> list[str | Path]:
-    """Return a command that imports the image archive on its standard input."""
+def ctr_command(layout: Layout, root: str = "") -> list[str | Path]:
+    """Return the start of a `ctr` command. `root` is the path of the node's root folder."""
     ctr = layout.programs["containerd"].with_name("ctr")
-    return [ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", "-"]
+    return [ctr, "--address", root + _RUNTIME_SOCKET, "--namespace", "k8s.io"]
+
+
+def _mirror_settings(layout: Layout) -> dict[str, object]:
+    """Return the containerd settings that send every pull to the fetcher."""
+    fetcher = f"http://127.0.0.1:{FETCHER_PORT}"
+    version = CONTAINERD.version_of(Executable(layout.programs["containerd"], ""))
+    if version.startswith("1.6."):  # Debian 12's containerd has no `_default` host yet.
+        return {'registry.mirrors."*".endpoint': [fetcher]}
+    write_files(layout.data / "registries", images.registry_hosts(fetcher))
+    return {"registry.config_path": str(layout.data / "registries")}
+
+
+def _wrap_runc(layout: Layout) -> None:
+    """Put a `runc` on PATH that creates containers without cgroups.
+
+    A user may not create cgroups, and containerd 2 no longer has the setting `disable_cgroup`.
+    """
+    edit = shlex.join([sys.executable, "-IS", "-c", _REMOVE_CGROUPS])
+    runc = shlex.quote(str(layout.programs["runc"]))
+    wrapper = layout.data / "bin" / "runc"
+    wrapper.write_text(
+        f'#!/bin/sh\ncase " $* " in *" create "*) {edit} || exit;; esac\nexec {runc} "$@"\n'
+    )
+    wrapper.chmod(0o755)
 
 
 def _is_schedulable(api: AdminApi) -> bool:

@@ -34,12 +34,12 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocatio
         on_event(progress_event(step))
 
     _refuse_real_infrastructure(graph)
-    sandbox = control.up(progress) if start else control.Sandbox.find()
+    sandbox = control.up(progress) if start else control.Sandbox.unless_down()
     if sandbox is None:
         return StateLocation(graph, sandbox_id="down")
     layout = sandbox.layout
     if start and not layout.has_node:
-        on_event(Notice(control.NO_NODE))
+        on_event(Notice(control.no_node_notice(layout)))
     # A third party's unit may use the provider's default cluster, which must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
     redirect = partial(_redirected, _describe(sandbox, progress if start else None))
@@ -72,6 +72,8 @@ def _describe(sandbox: control.Sandbox, progress: ProgressCallback | None) -> Sa
         zones_folder=layout.zones,
         authority=layout.authority,
         mirror=MACHINES_FETCHER + MIRROR_PATH,
+        images=layout.images,
+        docker_hub_mirror=f"127.0.0.1:{layout.ports['mirror']}" if layout.has_node else None,
         machines_socket=machines_socket,
         control_plane_image=control_plane_image,
     )

@@ -1,7 +1,7 @@
 """The fetcher: a process on the host's network that downloads images and programs for the sandbox.
 
 The only argument is the layout file. Standard input is a socket, over which the supervisor sends a
-listener that is bound inside the sandbox. The fetcher exits when that socket closes.
+listener inside the sandbox and a listener on the host. The fetcher exits when that socket closes.
 """
 
 import json
@@ -11,13 +11,16 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 from pathlib import Path
-from threading import Thread
-from typing import Any
+from threading import Lock, Thread
+from typing import IO, Any, ClassVar
 from urllib.parse import unquote
 
 from stackwire import StackwireError
@@ -25,7 +28,7 @@ from stackwire_engine.system import kill_session
 from stackwire_engine.tools.catalogue import CRANE
 from stackwire_engine.tools.sources import ProgressCallback, SourceUnavailable
 from stackwire_sandbox.addons import ENFORCER_PATH, fetch_enforcer
-from stackwire_sandbox.images import ImageCache
+from stackwire_sandbox.images import BUILT_IMAGES_HOST, ImageCache, LocalImages
 from stackwire_sandbox.layout import Layout
 from stackwire_sandbox.machines.mirror import MIRROR_PATH, mirror_file
 from stackwire_sandbox.notices import post_notice
@@ -36,12 +39,12 @@ _REGISTRIES_VARIABLE = "STACKWIRE_REGISTRIES"
 
 _MANIFEST_TIMEOUT_SECONDS = 20
 _REFUSAL = re.compile(r"MANIFEST_UNKNOWN|NAME_UNKNOWN|UNAUTHORIZED|DENIED|code 40[134]")
+_CHUNK_BYTES = 1 << 20
 
+_PART = r"/(?P<part>manifests|blobs)/(?P<reference>sha256:[0-9a-f]{64}|\w[-\w.]*)"
 # The URL of containerd's request to a mirror. `ns` names the real registry.
-_PULL = re.compile(
-    r"/v2/(?P<name>[a-z0-9][-\w./]*)/(?P<part>manifests|blobs)"
-    r"/(?P<reference>sha256:[0-9a-f]{64}|\w[-\w.]*)\?ns=(?P<registry>\w[-\w.:]*)"
-)
+_PULL = re.compile(rf"/v2/(?P<name>[a-z0-9][-\w./]*){_PART}\?ns=(?P<registry>\w[-\w.:]*)")
+_OFFICIAL_PULL = re.compile(rf"/v2/library/[a-z0-9][-\w.]*{_PART}")
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -69,16 +72,34 @@ class _Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def _send_part(self, request: re.Match[str]) -> None:
+        local = LocalImages(self._layout.images)
         puller = _Puller(ImageCache(), self._notifier_without_repeats())
+        repository = f"{request['registry']}/{request['name']}"
+        reference = request["reference"]
         is_manifest = request["part"] == "manifests"
-        find = puller.manifest if is_manifest else puller.blob
-        digest = find(f"{request['registry']}/{request['name']}", request["reference"])
-        file = puller.cache.blob(digest)
+        digest = local.digest_of(f"{repository}:{reference}") or reference
+        if not (file := local.blob(digest)).is_file():
+            if request["registry"] == BUILT_IMAGES_HOST:
+                raise StackwireError("the sandbox has no such image. Build it again with --force")
+            digest = puller.manifest(repository, reference) if is_manifest else digest
+            file = puller.cache.blob(digest)
+        if not file.exists():
+            self._stream(digest, _Download.of(repository, digest).chunks())
+            return
         self.send_response(200)
         self.send_header("Docker-Content-Digest", digest)
         if is_manifest:
             self.send_header("Content-Type", _media_type_of(json.loads(file.read_bytes())))
         self._send_content(file)
+
+    def _stream(self, digest: str, chunks: Iterator[bytes]) -> None:
+        """Send a blob while it is downloaded: containerd waits only 30 seconds for the headers."""
+        first = next(chunks, b"")  # A refusal is raised here, and can still be reported.
+        self.send_response(200)
+        self.send_header("Docker-Content-Digest", digest)
+        self.end_headers()
+        with suppress(StackwireError):  # The client detects a short blob by its digest.
+            self.wfile.writelines(chain([first], chunks) if self.command == "GET" else ())
 
     def _send_download(self, path: str) -> None:
         if file := mirror_file(path, self._layout, self._notifier_without_repeats()):
@@ -92,7 +113,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             with file.open("rb") as content:
-                shutil.copyfileobj(content, self.wfile, 1 << 20)
+                shutil.copyfileobj(content, self.wfile, _CHUNK_BYTES)
 
     def _notifier_without_repeats(self) -> Callable[[str], None]:
         """Return a progress callback that notifies the user once per step, ignoring its counter."""
@@ -112,6 +133,23 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(found).encode())
 
 
+class _HostHandler(_Handler):
+    """Serves image builders on the host.
+
+    Other users of the host can connect too, so only Docker Hub's official images are served.
+    """
+
+    def do_GET(self) -> None:
+        if self.path == "/v2/":
+            self.send_response(200)
+            self.end_headers()
+        elif _OFFICIAL_PULL.fullmatch(self.path):
+            self.path += "?ns=docker.io"
+            super().do_GET()
+        else:
+            self.send_error(404)
+
+
 class _RegistryUnreachable(StackwireError):
     """The registry could not be contacted, so it is unknown whether it has the image."""
 
@@ -129,22 +167,16 @@ class _Puller:
     def manifest(self, repository: str, reference: str) -> str:
         """Cache the image manifest that a tag or a digest refers to, and return its digest."""
         if ":" in reference:
-            return self._cached_or_pulled("manifest", repository, reference)
+            is_cached = self.cache.blob(reference).exists()
+            return reference if is_cached else self._pull(f"{repository}@{reference}")
 
         name = f"{repository}:{reference}"
         try:
-            digest = self._pull("manifest", name)
+            digest = self._pull(name)
         except _RegistryUnreachable as unreachable:
             return self._without_registry(repository, reference, unreachable)
         self.cache.remember(name, digest)
         return digest
-
-    def blob(self, repository: str, digest: str) -> str:
-        return self._cached_or_pulled("blob", repository, digest)
-
-    def _cached_or_pulled(self, part: str, repository: str, digest: str) -> str:
-        is_cached = self.cache.blob(digest).exists()
-        return digest if is_cached else self._pull(part, f"{repository}@{digest}")
 
     def _without_registry(
         self, repository: str, tag: str, unreachable: _RegistryUnreachable
@@ -172,36 +204,82 @@ class _Puller:
         )
         return digest
 
-    def _pull(self, part: str, name: str) -> str:
-        registry = name.partition("/")[0]
-        allowed = os.environ.get(_REGISTRIES_VARIABLE)
-        if allowed is not None and {registry, registry.partition(":")[0]}.isdisjoint(
-            allowed.split(",")
-        ):
-            raise _RegistryUnreachable(
-                f"the registry {registry} is not listed in {_REGISTRIES_VARIABLE}"
-            )
-
-        command = [str(CRANE.ensure(lambda _: None).path), part, "--", name]
-        limit = _MANIFEST_TIMEOUT_SECONDS if part == "manifest" else None
+    def _pull(self, name: str) -> str:
         with self.cache.draft() as draft:
-            try:
-                done = subprocess.run(
-                    command, stdout=draft, stderr=subprocess.PIPE, text=True, timeout=limit
-                )
-            except subprocess.TimeoutExpired:
-                raise _RegistryUnreachable(
-                    f"the registry {registry} did not answer within {limit} seconds"
-                ) from None
-            if done.returncode == 0:
-                return self.cache.keep(draft)
+            _run_crane("manifest", name, draft, _MANIFEST_TIMEOUT_SECONDS)
+            return self.cache.keep(draft)
 
-        reason = done.stderr.rpartition("Error: ")[2].strip()
-        if _REFUSAL.search(reason):
-            remedy = f"If the image is private, run `docker login {registry}` on the host."
-            raise StackwireError(
-                f"the registry {registry} refused the image pull: {reason}.", remedy
-            )
+
+class _Download:
+    """The download of a blob into the cache, which any number of requests can read meanwhile."""
+
+    _running: ClassVar[dict[str, "_Download"]] = {}
+    _lock = Lock()
+
+    def __init__(self, name: str, digest: str) -> None:
+        self._cache = ImageCache()
+        self._draft = self._cache.draft()
+        self._error: StackwireError | None = None
+        self._thread = Thread(target=self._run, args=[name, digest], daemon=True)
+        self._thread.start()
+
+    @classmethod
+    def of(cls, repository: str, digest: str) -> "_Download":
+        with cls._lock:
+            if digest not in cls._running:
+                cls._running[digest] = cls(f"{repository}@{digest}", digest)
+            return cls._running[digest]
+
+    def chunks(self) -> Iterator[bytes]:
+        offset = 0
+        while True:
+            is_running = self._thread.is_alive()
+            if chunk := os.pread(self._draft.fileno(), _CHUNK_BYTES, offset):
+                offset += len(chunk)
+                yield chunk
+            elif is_running:
+                time.sleep(0.02)
+            elif self._error:
+                raise self._error
+            else:
+                return
+
+    def _run(self, name: str, digest: str) -> None:
+        """Download the blob. The temporary file is deleted once its last reader has finished."""
+        try:
+            _run_crane("blob", name, self._draft, None)
+            self._cache.keep(self._draft)
+        except StackwireError as error:
+            self._error = error
+        finally:
+            with self._lock:
+                del self._running[digest]
+
+
+def _run_crane(part: str, name: str, output: IO[bytes], timeout: int | None) -> None:
+    """Download a manifest or a blob with the user's registry credentials."""
+    registry = name.partition("/")[0]
+    allowed = os.environ.get(_REGISTRIES_VARIABLE)
+    names = {registry, registry.partition(":")[0]}
+    if allowed is not None and names.isdisjoint(allowed.split(",")):
+        raise _RegistryUnreachable(
+            f"the registry {registry} is not listed in {_REGISTRIES_VARIABLE}"
+        )
+
+    command = [str(CRANE.ensure(lambda _: None).path), part, "--", name]
+    try:
+        done = subprocess.run(
+            command, stdout=output, stderr=subprocess.PIPE, text=True, timeout=timeout
+        )
+    except subprocess.TimeoutExpired:
+        raise _RegistryUnreachable(
+            f"the registry {registry} did not answer within {timeout} seconds"
+        ) from None
+    reason = done.stderr.rpartition("Error: ")[2].strip()
+    if done.returncode and _REFUSAL.search(reason):
+        remedy = f"If the image is private, run `docker login {registry}` on the host."
+        raise StackwireError(f"the registry {registry} refused the image pull: {reason}.", remedy)
+    if done.returncode:
         raise _RegistryUnreachable(
             f"the registry {registry} cannot be reached ({reason.rpartition(': ')[2]})"
         )
@@ -213,9 +291,9 @@ def _media_type_of(manifest: dict[str, Any]) -> str:
 
 
 def _serve(layout: Layout, supervisor: socket.socket) -> None:
-    _, descriptors, _, _ = socket.recv_fds(supervisor, 1, 1)
-    for descriptor in descriptors:
-        server = ThreadingHTTPServer(("", 0), partial(_Handler, layout), bind_and_activate=False)
+    _, descriptors, _, _ = socket.recv_fds(supervisor, 1, 2)
+    for descriptor, handler in zip(descriptors, (_Handler, _HostHandler), strict=False):
+        server = ThreadingHTTPServer(("", 0), partial(handler, layout), bind_and_activate=False)
         server.socket = socket.socket(fileno=descriptor)
         Thread(target=server.serve_forever, daemon=True).start()
     supervisor.recv(1)
@@ -223,6 +301,6 @@ def _serve(layout: Layout, supervisor: socket.socket) -> None:
 
 if __name__ == "__main__":
     try:
-        _serve(Layout.model_validate_json(Path(sys.argv[1]).read_bytes()), socket.socket(fileno=0))
+        _serve(Layout.read(sys.argv[1]), socket.socket(fileno=0))
     finally:
         kill_session(os.getpid())

@@ -9,8 +9,8 @@ import re
 import subprocess
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -21,6 +21,32 @@ BUSYBOX_IMAGE = "docker.io/library/busybox:stable"
 CONTROL_PLANE_IMAGE = "localhost/control-plane:sandbox"
 PAUSE_IMAGE = "localhost/pause:1"
 PAUSE_COMMAND = ("sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 86400 & wait; done")
+BUILT_IMAGES_HOST = "sandbox.localhost"
+"""The registry host in the names of images that are built for the sandbox. No server has it."""
+# containerd 1.6 does not know `_default`, so the best-known registries are listed too.
+_REGISTRIES = ("_default", "docker.io", "registry.k8s.io", "ghcr.io", "quay.io", "gcr.io")
+
+
+class LocalImages:
+    """The images that were built for one sandbox or loaded into it, as `SandboxInfo` describes."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def blob(self, digest: str) -> Path:
+        return self._folder.joinpath("blobs", *digest.split(":"))
+
+    def digest_of(self, name: str) -> str | None:
+        file = self._tag_file(name)
+        return file.read_text() if file.exists() else None
+
+    def add_manifest(self, name: str, manifest: bytes) -> None:
+        digest = f"sha256:{hashlib.sha256(manifest).hexdigest()}"
+        write_atomically(self.blob(digest), manifest)
+        write_atomically(self._tag_file(name), digest.encode())
+
+    def _tag_file(self, name: str) -> Path:
+        return self._folder / "tags" / hashlib.sha256(name.encode()).hexdigest()
 
 
 class ImageCache:
@@ -37,11 +63,9 @@ class ImageCache:
     def blob(self, digest: str) -> Path:
         return self.folder / digest.replace(":", "-")
 
-    @contextmanager
-    def draft(self) -> Iterator[IO[bytes]]:
-        """Yield a temporary file for a new blob. Pass the file to `keep` to add it to the cache."""
-        with tempfile.NamedTemporaryFile(dir=self.folder, prefix=".partial-") as file:
-            yield file
+    def draft(self) -> IO[bytes]:
+        """Return a temporary file for a new blob. Pass the file to `keep` to cache the blob."""
+        return tempfile.NamedTemporaryFile(dir=self.folder, prefix=".partial-")
 
     def keep(self, draft: IO[bytes]) -> str:
         """Add the contents of a `draft` file to the cache, and return their digest."""
@@ -66,6 +90,12 @@ class ImageCache:
 
     def _name_file(self, name: str) -> Path:
         return self.folder / f"name-{hashlib.sha256(name.encode()).hexdigest()}"
+
+
+def registry_hosts(mirror: str) -> dict[str, str]:
+    """Return the files of a containerd `config_path` that sends every pull to the mirror's URL."""
+    hosts = f'server = "{mirror}"\n[host."{mirror}"]\n'
+    return {f"{registry}/hosts.toml": hosts for registry in (*_REGISTRIES, BUILT_IMAGES_HOST)}
 
 
 def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:

@@ -1,10 +1,13 @@
 """Isolates the sandbox's node in its own Linux namespaces and cgroups (v1 or v2).
 
-The node has no route out, and does not write to the host's files or kernel settings.
+The node has no route out, and does not write to the host's files or kernel settings. For an
+ordinary user, the node runs in a user namespace, and stays in the user's cgroup.
 """
 
 import ctypes
+import getpass
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,6 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stackwire import StackwireError
+from stackwire.document.files import write_atomically
 from stackwire_sandbox.layout import BALANCER_RANGE, NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
 
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -33,7 +37,6 @@ _PRIVATE = 1 << 18
 _SHARED = 1 << 20
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL = 1
-_CAP_SYS_ADMIN = 21
 
 # The kubelet would write these settings to the host's kernel. To prevent that, files that already
 # contain the values are mounted over them.
@@ -45,13 +48,39 @@ KUBELET_SYSCTLS = {
     "kernel/keys/root_maxkeys": 1_000_000,
     "kernel/keys/root_maxbytes": 25_000_000,
 }
+USER_NAMESPACE = ("unshare", "--user", "--map-auto", "--map-root-user")
+"""Runs a command as root of a new user namespace that also has the user's subordinate ids."""
+_APPARMOR_RESTRICTION = "kernel.apparmor_restrict_unprivileged_userns"
 
 
-def can_isolate() -> bool:
-    if sys.platform != "linux" or os.geteuid() != 0:
-        return False
-    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
+def why_not_isolated() -> str:
+    """Return why this process cannot create the node's namespaces, and the remedy. Else ''."""
+    if sys.platform != "linux":
+        return "Pods need Linux. Install and start Docker Desktop, or run `podman machine start`."
+    prefix = USER_NAMESPACE if os.geteuid() else ("unshare",)
+    probe = [*prefix, "--net", "--pid", "--fork", "--mount-proc", "true"]
+    done = subprocess.run(probe, capture_output=True, text=True)
+    if done.returncode == 0:
+        return ""
+    restriction = Path("/proc/sys", *_APPARMOR_RESTRICTION.split("."))
+    user = getpass.getuser()
+    if os.geteuid() and not shutil.which("newuidmap"):
+        return "The program `newuidmap` is missing. Run `sudo apt install uidmap`."
+    if "/etc/sub" in done.stderr:
+        ids = "1000000-1065535"
+        return (
+            f"The user {user} has no subordinate ids. Run "
+            f"`sudo usermod --add-subuids {ids} --add-subgids {ids} {user}`."
+        )
+    if restriction.exists() and restriction.read_text().strip() == "1":
+        return f"AppArmor restricts user namespaces. Run `sudo sysctl {_APPARMOR_RESTRICTION}=0`."
+    cause = done.stderr.strip().partition("\n")[0]
+    return f"Namespaces cannot be created ({cause}). Install and start Docker or Podman."
+
+
+def is_real_root() -> bool:
+    """Whether this process is the machine's root, and not only the root of a user namespace."""
+    return os.geteuid() == 0 and Path("/proc/self/uid_map").read_text().split()[2] == str(2**32 - 1)
 
 
 def become_isolated_init(layout: Layout) -> None:
@@ -60,31 +89,45 @@ def become_isolated_init(layout: Layout) -> None:
     All processes in the namespaces end when that child exits.
     """
     _join_cgroups(layout.cgroups)
-    _libc("unshare", _MOUNTS | _CGROUP | _UTS | _IPC | _PID | _NET)
-    unified = _is_cgroup_v2()
-    if unified:
-        _move_to_leaf_cgroup(layout.cgroups[0])
+    _libc("unshare", _MOUNTS | _UTS | _IPC | _PID | _NET | (_CGROUP if layout.cgroups else 0))
+    if layout.cgroups:
+        delegate_controllers(layout.cgroups[0])
     if child := os.fork():
+        write_atomically(layout.init_pid_file, str(child).encode())
         sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     _libc("prctl", _SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
     _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
     _mount("proc", "/proc", "proc")
-    _mount_private_folders(layout.folder)
-    _mount_own_sys(unified)
-    _protect_sysctls(layout.folder / "sysctl")
+    _mount_private_folders(layout.data)
+    if not layout.is_rootless:  # A user namespace cannot change the host's kernel anyway.
+        _mount_own_sys()
+        _protect_sysctls(layout.data / "sysctl")
     _mount(None, "/", flags=_RECURSIVE | _SHARED)
     socket.sethostname(NODE_NAME)
     _set_up_network(layout.programs["busybox"])
 
 
-def enter_network(pid: int, resolv_conf: Path) -> None:
-    """Move this process into the network namespace of `pid`, and use the cluster's DNS."""
-    with Path(f"/proc/{pid}/ns/net").open() as namespace:
-        _libc("setns", namespace.fileno(), _NET)
+def enter_network(layout: Layout) -> None:
+    """Move this process into the node's network namespace, and use the cluster's DNS."""
+    for name in ("user", "net"):
+        namespace = Path("/proc", layout.init_pid_file.read_text(), "ns", name)
+        if not namespace.samefile(f"/proc/self/ns/{name}"):
+            with namespace.open() as file:
+                _libc("setns", file.fileno(), 0)
     _libc("unshare", _MOUNTS)
     _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
     if Path("/etc/resolv.conf").exists():
-        _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
+        _mount(layout.data / "resolv.conf", "/etc/resolv.conf", flags=_BIND)
+
+
+def remove_folder(folder: Path) -> None:
+    """Delete a folder, including the files that pods created under the user's subordinate ids."""
+    try:
+        shutil.rmtree(folder)
+    except PermissionError:
+        command = [*USER_NAMESPACE, "rm", "-rf", "--", str(folder)]
+        if subprocess.run(command, capture_output=True).returncode:
+            raise
 
 
 def choose_cgroups(name: str, membership: str, root: Path = _CGROUP_ROOT) -> list[Path]:
@@ -110,6 +153,16 @@ def choose_cgroups(name: str, membership: str, root: Path = _CGROUP_ROOT) -> lis
         "cgroup delegates them",
         "To start only the control plane, run `stackwire sandbox up --no-node`.",
     )
+
+
+def delegate_controllers(group: Path = _CGROUP_ROOT) -> None:
+    """Move a v2 cgroup's only process to a leaf, so that child groups can use the controllers."""
+    if _is_cgroup_v2():
+        leaf = group / "supervisor"
+        leaf.mkdir()
+        (leaf / "cgroup.procs").write_text(str(os.getpid()))
+        controllers = (group / "cgroup.controllers").read_text().split()
+        (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
 def remove_cgroups(groups: list[Path]) -> None:
@@ -155,15 +208,6 @@ def _join_cgroups(groups: list[Path]) -> None:
         (group / "cgroup.procs").write_text(str(os.getpid()))
 
 
-def _move_to_leaf_cgroup(group: Path) -> None:
-    """Move this process to a leaf of a v2 cgroup, so that the kubelet can create sibling groups."""
-    leaf = group / "supervisor"
-    leaf.mkdir()
-    (leaf / "cgroup.procs").write_text(str(os.getpid()))
-    controllers = (group / "cgroup.controllers").read_text().split()
-    (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
-
-
 def _mount_private_folders(folder: Path) -> None:
     resolv_conf = folder / "resolv.conf"
     resolv_conf.write_text(
@@ -173,11 +217,12 @@ def _mount_private_folders(folder: Path) -> None:
         _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
     _mount("tmpfs", "/run", "tmpfs")
     for name in ("var/lib", "var/log"):
-        (folder / name).mkdir(parents=True)
+        (folder / name).mkdir(parents=True, exist_ok=True)
         _mount(folder / name, f"/{name}", flags=_BIND)
 
 
-def _mount_own_sys(unified: bool) -> None:
+def _mount_own_sys() -> None:
+    unified = _is_cgroup_v2()
     mounted = {path.name for path in _CGROUP_ROOT.iterdir()}
     _libc("umount2", b"/sys", _DETACH)
     _mount("sysfs", "/sys", "sysfs", _READ_ONLY)
@@ -204,7 +249,7 @@ def _protect_sysctls(folder: Path) -> None:
     # Network settings belong to the namespace, so they stay writable.
     _mount("/proc/sys/net", "/proc/sys/net", flags=_BIND)
     _mount(None, "/proc/sys", flags=_REMOUNT | _BIND | _READ_ONLY)
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     for name, value in KUBELET_SYSCTLS.items():
         shown = folder / Path(name).name
         shown.write_text(f"{value}\n")

@@ -15,8 +15,15 @@ _AUTHORITY = x509.Name.from_rfc4514_string("CN=stackwire-sandbox")
 _SITE_AUTHORITY = x509.Name.from_rfc4514_string("CN=stackwire-sandbox-sites")
 
 
-def write_pki(layout: Layout) -> None:
-    layout.pki.mkdir()
+def write_credentials(layout: Layout) -> None:
+    """Write the kubeconfig. On the sandbox's first start, also create the certificates."""
+    if not layout.kubeconfig.exists():
+        _write_certificates(layout)
+    _write_kubeconfig(layout)
+
+
+def _write_certificates(layout: Layout) -> None:
+    layout.pki.mkdir(exist_ok=True)
     authority = _new_key(layout, "ca")
     _new_key(layout, "service-account")
     signs_certificates = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
@@ -41,7 +48,6 @@ def write_pki(layout: Layout) -> None:
     for name, subject in (("server", "CN=server"), ("admin", "CN=admin,O=system:masters")):
         key = _new_key(layout, name)
         _certify(layout, name, x509.Name.from_rfc4514_string(subject), key, authority, alternatives)
-    _write_kubeconfig(layout)
 
 
 def _new_key(layout: Layout, name: str) -> ec.EllipticCurvePrivateKey:
@@ -68,7 +74,7 @@ def _certify(
     certificate = (
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=365))
+        .not_valid_after(now + timedelta(days=3650))
         .add_extension(x509.BasicConstraints(ca=key is authority, path_length=None), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
         .add_extension(

@@ -34,6 +34,8 @@ from stackwire_sandbox.images import (
 )
 
 _PREFIX = "/opt/conda"
+_RECIPES = "recipes 2"
+"""Part of each cached image's name. Count up when this module builds images differently."""
 
 _NGINX = {
     "usr/local/bin/nginx": (
@@ -56,6 +58,17 @@ http {{
 """,
     "etc/nginx/conf.d/default.conf": "server {\n  listen 80;\n  root /usr/share/nginx/html;\n}\n",
     "usr/share/nginx/html/index.html": "<h1>Welcome to nginx!</h1>\n<p>This is a stand-in.</p>\n",
+}
+
+# conda-forge builds PostgreSQL 15 and 16 without ICU, unlike the official images.
+_POSTGRES = {
+    "usr/local/bin/initdb": f"""#!/bin/sh
+pg_config --configure | grep -q with-icu || for argument; do
+  shift
+  case $argument in --locale-provider=icu|--icu-locale=*) ;; *) set -- "$@" "$argument";; esac
+done
+exec {_PREFIX}/bin/initdb "$@"
+"""
 }
 
 # conda-forge's packages include every library except these.
@@ -106,7 +119,12 @@ class CondaImage:
 
 CONDA_IMAGES = {
     "docker.io/library/postgres": CondaImage(
-        ("postgresql",), 1, ("postgres",), user=("postgres", 999), stop_signal="SIGINT"
+        ("postgresql",),
+        1,
+        ("postgres",),
+        user=("postgres", 999),
+        files=_POSTGRES,
+        stop_signal="SIGINT",
     ),
     "docker.io/library/mysql": CondaImage(
         ("mysql-server", "mysql-client"), 2, ("mysqld",), user=("mysql", 999)
@@ -149,7 +167,7 @@ class NodeImage:
         busybox = BUSYBOX.ensure(progress).path
         program = self.tool.ensure(progress) if self.tool else None
         content = f"{program.path.name} from {program.origin}" if program else "busybox"
-        name = f"node image {program and program.path} {self.settings} {self.has_iptables}"
+        name = f"{_RECIPES} {program and program.path} {self.settings} {self.has_iptables}"
         if not cache.digest_of(name):
             layers = [cache.add(_base_layer(busybox))]
             if program:
@@ -175,7 +193,7 @@ def assemble_conda_image(
     Return the digest of its manifest, and the name and version of its main package.
     """
     specs = image.specs(tag)
-    name = f"{image} {specs}"
+    name = f"{_RECIPES} {image} {specs}"
     if not cache.digest_of(name):
         busybox = BUSYBOX.ensure(progress).path
         with file_lock(tools_folder() / f"{Conda.__name__}.lock"):
@@ -263,7 +281,19 @@ def _base_layer(
         for name, text in files.items():
             add_file(layer, name, text.encode())
         add_file(layer, "usr/bin/env", type=tarfile.SYMTYPE, linkname="/bin/busybox")
-    return buffer.getvalue()
+    return _without_overwritten_files(buffer.getvalue())
+
+
+def _without_overwritten_files(layer: bytes) -> bytes:
+    """Keep the last entry of each path, because buildah refuses a layer with duplicates."""
+    result = io.BytesIO()
+    with (
+        tarfile.open(fileobj=io.BytesIO(layer)) as old,
+        tarfile.open(fileobj=result, mode="w") as new,
+    ):
+        for member in {member.name: member for member in old}.values():
+            new.addfile(member, old.extractfile(member) if member.isfile() else None)
+    return result.getvalue()
 
 
 def _add_iptables(layer: tarfile.TarFile, progress: ProgressCallback) -> None:

@@ -11,8 +11,8 @@ EXAMPLE = REPOSITORY / "examples/shop"
 STRANGER = """
   stranger:
     unit: k8s.workload
-    inputs: {config: [code]}
-    args: {<<: *python, command: [sleep, "9999"], termination_grace: 0}
+    inputs: {image: code}
+    args: {<<: *restricted, command: [sleep, "9999"], termination_grace: 0}
 """
 
 

@@ -82,14 +82,46 @@ def test_services_become_workloads_servers_and_connections(source, tmp_path):
         "connection": "shop-data",
         "value": "password",
     }
-    assert instances["the-worker"]["args"]["image"] == "${{ vars.the_worker_image }}"
+    assert instances["the-worker"]["inputs"]["image"] == "the-worker-image"
+    assert instances["the-worker-image"]["args"] == {"context": f"../{source.folder.name}"}
     assert "the host path ./src is not mounted" in said
-    assert "--var the_worker_image=IMAGE" in said
     written = (
         b"".join(file.read_bytes() for file in (tmp_path / "out").rglob("*.*")) + said.encode()
     )
     assert [word for word in (b"hunter22", b"opensesame", b"licensed") if word in written] == []
     stackwire("check", tmp_path / "out")
+
+
+def test_builds_become_instances(project):
+    build = {
+        "context": "app",
+        "dockerfile": "prod.Dockerfile",
+        "target": "run",
+        "args": ["MODE=fast", "UNSET", "NPM_TOKEN=hunter22"],
+        "secrets": [{"source": "rc", "target": "npmrc"}],
+        "ssh": ["default"],
+    }
+    services = {
+        "web": {"build": build, "image": "shop"},
+        "worker": {"image": "shop"},
+        "inline": {"build": {"dockerfile_inline": "FROM busybox"}},
+        "remote": {"build": "https://example.com/app.git"},
+    }
+    project.put("compose.yaml", {"services": services, "secrets": {"rc": {"file": ".npmrc"}}})
+    said = stackwire("import", project.folder, "-o", out := project.folder / "deploy").out
+    instances = yaml.safe_load((out / "graph.yaml").read_text())["instances"]
+    assert instances["web-image"]["args"] == {
+        "context": "../app",
+        "dockerfile": "prod.Dockerfile",
+        "target": "run",
+        "build_args": {"MODE": "fast"},
+        "secrets": {"NPM_TOKEN": {"secret": "build.NPM_TOKEN"}, "npmrc": {"file": "../.npmrc"}},
+    }
+    assert {instances[name]["inputs"]["image"] for name in ("web", "worker")} == {"web-image"}
+    inline = instances["inline-image"]["args"]
+    assert (out / inline["context"] / inline["dockerfile"]).read_text() == "FROM busybox"
+    assert all(text in said for text in ("`build.ssh`", "id=NPM_TOKEN", "--var remote_image="))
+    assert "hunter22" not in said + (out / "graph.yaml").read_text()
 
 
 @pytest.mark.node

@@ -17,6 +17,8 @@ SANDBOX = SandboxInfo(
     zones_folder=Path("/sandbox/zones"),
     authority=Path("/sandbox/authority"),
     mirror="http://mirror",
+    images=Path("/sandbox/images"),
+    docker_hub_mirror=None,
     machines_socket=lambda: Path("/sandbox/machines.sock"),
     control_plane_image=lambda: "local",
 )
@@ -52,6 +54,17 @@ def test_real_sources_are_substituted_and_lose_their_credentials(project):
     units = {item.unit.unit_type for item in rewritten(project.folder).values()}
     assert units >= {"dns.sandbox-zone", "acme.certificate.sandbox", "compute.sandbox"}
     assert not [unit for unit in units if re.match(r"aws\.|dns\.route53|.*\.order", unit)]
+
+
+def test_a_registry_is_substituted_so_that_nothing_is_pushed(project):
+    project.write(
+        {"format": 2},
+        registry=instance("image.registry", prefix="ghcr.io/a", user="u", password={"secret": "p"}),
+        code=instance("image.build", {"registry": "registry"}),
+    )
+    instances = rewritten(project.folder)
+    assert dict(instances["registry"].args) == {}
+    assert instances["code"].args.images == str(SANDBOX.images)
 
 
 def test_real_servers_are_refused():

@@ -4,39 +4,18 @@ import json
 import re
 import subprocess
 from base64 import b64encode
-from contextlib import contextmanager
 
 import pytest
 
 from harness.polling import eventually
-from harness.servers import running
+from harness.servers import registry
 from stackwire_engine.tools.catalogue import BUSYBOX, CRANE
-from stackwire_engine.tools.sources import Debian
-from stackwire_engine.tools.tool import Tool
 from stackwire_sandbox.images import busybox_layer, write_image
 from stackwire_sandbox.layout import free_port
 from tests.support.clusters import TestCluster
-from tests.support.project import REPOSITORY, Project, web
+from tests.support.project import REPOSITORY, Project, placed, volume, web
 
 pytestmark = pytest.mark.node
-
-REGISTRY = Tool("docker-registry", (), None, (Debian(("docker-registry",)),))
-# The user `me`, with the password `hunter22`.
-USERS = "me:$2b$04$DXjjzKc/l2VRXoIC//okYOJ2KiXX6YM2u8Tu5itpZyL88X7WwxpUe\n"
-
-
-@contextmanager
-def registry(folder, port):
-    (folder / "users").write_text(USERS)
-    settings = {
-        "version": "0.1",
-        "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}},
-        "http": {"addr": f"127.0.0.1:{port}"},
-        "auth": {"htpasswd": {"realm": "test", "path": str(folder / "users")}},
-    }
-    (folder / "registry.json").write_text(json.dumps(settings))
-    with running([REGISTRY.ensure(print).path, "serve", folder / "registry.json"], port):
-        yield
 
 
 def push(folder, image):
@@ -103,6 +82,27 @@ def test_volumes_are_made_as_they_are_needed_and_go_with_their_claims(app):
     app.destroy()
     app.kubectl("delete", "pvc", "--all")
     eventually(lambda: not bound & folders())
+
+
+def test_a_loaded_latest_image_runs_and_a_volume_belongs_to_root(app, tmp_path):
+    name = f"example.test/{app.namespace}:latest"
+    write_image(tmp_path / "i.tar", [name], busybox_layer(BUSYBOX.ensure(print).path), ["sh"])
+    app.cluster.sandbox("load", tmp_path / "i.tar")
+    store = web(inputs={"volumes": ["disk"]}, image=name, mounts={"/disk": "disk"})
+    app.write(disk=volume(), store=store).run()
+    assert app.inside("store", "stat", "-c", "%a %u", "/disk").out == "755 0\n"
+
+
+def test_the_logs_of_a_failed_first_deploy(app):
+    app.write(crash=web(command=["sh", "-c", "echo last words; exit 1"], patience=0)).run(status=1)
+    eventually(lambda: "last words" in app("logs", "crash").out)
+
+
+@pytest.mark.heavy("sandbox")
+@pytest.mark.parametrize("version", ["15", "16"])
+def test_older_postgres_servers_start(app, version):
+    app.write(db=placed("postgres.server", version=version)).run()
+    assert app.inside("db", "psql", "-Atc", "show server_version").out.startswith(version)
 
 
 def test_a_load_balancer_answers_at_its_address(app):

@@ -1,6 +1,7 @@
 """The commands that create, validate and edit a graph file: init, check, rename and upgrade."""
 
 import json
+import re
 import shlex
 from importlib.resources import files
 from pathlib import Path
@@ -26,25 +27,57 @@ from stackwire_designer.cli.command import (
 from stackwire_designer.formatting import escape_controls, graph_name_for
 from stackwire_engine import SecretsFile
 
+_DEFAULT_PORT = 8080
+_DOCKERIGNORE = b".git\n.stackwire\ngraph.yaml*\ngraph.*.yaml\ngraph.*.json\n"
+
 
 @click.command(cls=Command)
 @click.argument(
     "folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path)
 )
 def init(folder: Path) -> None:
-    """Create DIR/graph.yaml, a starter graph that serves a web page."""
+    """Create DIR/graph.yaml, a starter graph that serves a web page.
+
+    If DIR has a Dockerfile, the graph builds and runs that application.
+    """
     path = new_graph_file(folder)
-    starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
+    dockerfile = folder / "Dockerfile"
+    template = "starter_with_image.yaml" if dockerfile.is_file() else "starter.yaml"
+    starter = files("stackwire_designer").joinpath(template).read_text(encoding="utf-8")
+    lines = []
+    if dockerfile.is_file():
+        port = _exposed_port(dockerfile)
+        starter = starter.replace("NUMBER", str(port or _DEFAULT_PORT))
+        if not port:
+            lines.append(
+                f"The Dockerfile exposes no port, so the graph assumes {_DEFAULT_PORT}. If the "
+                "application listens on another port, change `ports`."
+            )
+        if not (ignore_file := folder / ".dockerignore").exists():
+            write_atomically(ignore_file, _DOCKERIGNORE)
+            lines.append(
+                f"Wrote {ignore_file}, which keeps git's files and the graph out of the image."
+            )
     write_atomically(
         folder / "graph.schema.json", json.dumps(graph_schema(Catalogue().units())).encode()
     )
     write_atomically(path, starter.replace("NAME", graph_name_for(folder)).encode())
+    quoted = shlex.quote(str(folder))
+    command = f"dev {quoted}" if dockerfile.is_file() else f"run-graph {quoted} --sandbox"
     click.echo(
-        escape_controls(
-            f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph "
-            f"{shlex.quote(str(folder))} --sandbox"
-        )
+        escape_controls("\n".join([*lines, f"Wrote {path}. Try it:\n  stackwire {command}"]))
     )
+
+
+def _exposed_port(dockerfile: Path) -> int | None:
+    """Return the first TCP port of the last stage that exposes a port by number."""
+    text = re.sub(r"\\[ \t]*\n", " ", dockerfile.read_text(errors="replace"))
+    for stage in reversed(re.split(r"(?im)^\s*FROM\s", text)):
+        for word in " ".join(re.findall(r"(?im)^\s*EXPOSE\s+(.*)", stage)).split():
+            number = word.lower().removesuffix("/tcp")
+            if number.isdecimal() and 0 < int(number) < 1 << 16:
+                return int(number)
+    return None
 
 
 @click.command(cls=Command)

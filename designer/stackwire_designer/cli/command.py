@@ -34,11 +34,7 @@ class Command(click.Command):
         try:
             return super().invoke(ctx)
         except StackwireError as error:
-            text = str(error)
-            click.echo(
-                escape_controls(text) if isinstance(error, GraphError) else _with_error_label(text),
-                err=True,
-            )
+            click.echo(error_text(error), err=True)
             if ctx.params.get("as_json"):
                 print_json(_error_json(error))
             elif ctx.params.get("output_format") == "markdown":
@@ -197,8 +193,11 @@ def ask(question: str) -> bool:
     return click.confirm(question, err=True)
 
 
-def _with_error_label(text: str) -> str:
-    return click.style("error: ", fg="red", bold=True) + escape_controls(text).replace("\n", "\n  ")
+def error_text(error: StackwireError) -> str:
+    text = escape_controls(str(error))
+    if isinstance(error, GraphError):
+        return text
+    return click.style("error: ", fg="red", bold=True) + text.replace("\n", "\n  ")
 
 
 def _error_json(error: StackwireError) -> dict[str, Any]:

@@ -284,7 +284,7 @@ def import_(
         else:
             for file in files or "-":
                 sources.add(file)
-        draft = _draft_graph(sources, is_inlining=not separate)
+        draft = _draft_graph(sources, folder, is_inlining=not separate)
         if context:
             draft.instances["cluster"]["args"] = {"context": context}
         _write_draft(draft, path, listener)
@@ -367,7 +367,7 @@ def _print_add_result(result: AddResult, as_json: bool) -> None:
         click.echo(escape_controls("\n".join(map(str, result.broken))))
 
 
-def _draft_graph(sources: Sources, *, is_inlining: bool) -> Draft:
+def _draft_graph(sources: Sources, folder: Path, *, is_inlining: bool) -> Draft:
     if not sources.compose_files:
         return import_manifests(sources, is_inlining=is_inlining)
     if sources.manifests:
@@ -376,7 +376,7 @@ def _draft_graph(sources: Sources, *, is_inlining: bool) -> Draft:
             "manifests"
         )
         raise Invalid(cause, "Import the Compose file and the manifests separately.")
-    return import_compose(sources, is_inlining=is_inlining)
+    return import_compose(sources, is_inlining=is_inlining, graph_folder=folder)
 
 
 def _write_draft(draft: Draft, path: Path, listener: Listener) -> None:

@@ -70,6 +70,30 @@ def terminal(
         return _run_program(launch)
 
 
+@click.command(cls=_TrailingCommand)
+@click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
+@environment_flags
+@click.option("--in-cluster", is_flag=True, help="Run COMMAND in a one-off pod of the workload.")
+def exec(
+    words: tuple[str, ...], env: str | None, sandbox: bool, in_cluster: bool, command: list[str]
+) -> int:
+    """Run COMMAND on this machine with a workload's variables, and exit with its status.
+
+    The workload's connections and services are forwarded to 127.0.0.1, and the variables point
+    there. Without COMMAND, a shell is opened.
+    """
+    graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
+    is_tty = sys.stdin.isatty() and sys.stdout.isatty()
+    with (
+        progress_display() as listener,
+        Engine(load_graph(graph, env, sandbox), on_event=listener).exec(
+            instance, command, in_cluster=in_cluster, tty=is_tty
+        ) as launch,
+    ):
+        listener(PhaseEnded("plan"))
+        return _run_program(launch)
+
+
 @click.command(cls=Command)
 @click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
 @environment_flags

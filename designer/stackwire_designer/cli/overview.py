@@ -20,6 +20,7 @@ _SECTIONS = {
     "Deploy": {
         "preview": ("deploy", "Show what run-graph would change, and why."),
         "run-graph": ("deploy", "Deploy a graph."),
+        "dev": ("dev", "Deploy to the sandbox at every saved file, and follow the logs."),
         "rollback": ("deploy", "Redeploy an earlier revision."),
         "destroy": ("deploy", "Delete what a graph has deployed."),
         "drift": ("deploy", "Show changes that were made outside Stackwire."),
@@ -33,6 +34,7 @@ _SECTIONS = {
         "history": ("status", "List revisions and past runs, or compare two revisions."),
         "environments": ("status", "List the environments that have state."),
         "terminal": ("live", "Open a shell in an instance, or run a command there."),
+        "exec": ("live", "Run a local command with a workload's variables."),
         "logs": ("live", "Print an instance's logs."),
         "port-forward": ("live", "Forward local ports to an instance."),
     },

@@ -27,10 +27,10 @@ def progress_display() -> Iterator[Listener]:
         finally:
             live.pause()
     else:
-        yield _PlainProgress().on_event
+        yield PlainProgress().on_event
 
 
-class _PlainProgress:
+class PlainProgress:
     def __init__(self) -> None:
         self._is_applying = False
         self._last_preparation = ("", 0.0)

@@ -1,5 +1,6 @@
 """The commands for the local machine: `sandbox` and its subcommands, and `doctor`."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -13,8 +14,7 @@ from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, ENGINE_TOOLS, 
 from stackwire_engine.tools.sources import progress_event
 from stackwire_engine.tools.tool import Tool
 from stackwire_sandbox import control
-from stackwire_sandbox.control import NO_NODE, Sandbox
-from stackwire_sandbox.isolation import can_isolate
+from stackwire_sandbox.isolation import why_not_isolated
 
 
 @click.group(cls=Group)
@@ -23,16 +23,11 @@ def sandbox() -> None:
 
 
 @sandbox.command()
-@click.option(
-    "--no-node",
-    is_flag=True,
-    help="Start only the control plane, so pods do not run. This is the default for "
-    "non-root users.",
-)
+@click.option("--no-node", is_flag=True, help="Start only the control plane, so pods do not run.")
 @click.option("--no-policies", is_flag=True, help="Do not enforce network policies.")
 @json_flag
 def up(no_node: bool, no_policies: bool, as_json: bool) -> None:
-    """Start the sandbox if it is not running."""
+    """Start the sandbox if it is not running. A stopped sandbox comes back with its data."""
     with progress_display() as listener:
         layout = control.up(
             lambda step: listener(progress_event(step)), node=not no_node, policies=not no_policies
@@ -49,7 +44,13 @@ def up(no_node: bool, no_policies: bool, as_json: bool) -> None:
         return
     click.echo(f"The sandbox is up. Its kubeconfig is {layout.kubeconfig}")
     ports = ", ".join(f"{name} {port}" for name, port in layout.ports.items())
-    click.echo(f"On 127.0.0.1: {ports}" if layout.has_node else control.NO_NODE)
+    click.echo(f"On 127.0.0.1: {ports}" if layout.has_node else control.no_node_notice(layout))
+
+
+@sandbox.command()
+def stop() -> None:
+    """Stop the sandbox and keep its data. `up` starts the sandbox again."""
+    click.echo("The sandbox is stopped." if control.stop() else "The sandbox was not up.")
 
 
 @sandbox.command()
@@ -101,14 +102,15 @@ def load(files: tuple[Path, ...]) -> None:
 @json_flag
 def doctor(install: bool, as_json: bool) -> None:
     """Show which external tools are used, and what the sandbox supports on this machine."""
-    has_node = can_isolate()
-    tools = ENGINE_TOOLS + CONTROL_PLANE_TOOLS + (NODE_TOOLS if has_node else ())
+    no_node = control.why_no_node()
+    tools = ENGINE_TOOLS + (CONTROL_PLANE_TOOLS if sys.platform == "linux" else ())
+    tools += () if why_not_isolated() else NODE_TOOLS
     if install:
         with progress_display() as listener:
             for tool in tools:
                 tool.ensure_preferring_release(lambda step: listener(progress_event(step)))
     found = list(map(_describe_tool, tools))
-    is_up = Sandbox.find() is not None
+    is_up = control.Sandbox.find() is not None
     has_key = bool(own_identities())
     if as_json:
         print_json(
@@ -116,7 +118,7 @@ def doctor(install: bool, as_json: bool) -> None:
                 "ok": True,
                 "tools": found,
                 "cache": str(tools_folder()),
-                "sandbox": {"up": is_up, "node": has_node},
+                "sandbox": {"up": is_up, "node": not no_node},
             }
         )
         return
@@ -129,10 +131,10 @@ def doctor(install: bool, as_json: bool) -> None:
     click.echo(
         f"Your age key {'is' if has_key else 'will be created on first use as'} {key_origin()}."
     )
-    click.echo(
-        f"The sandbox is {'up' if is_up else 'down'}. "
-        f"{'It can run pods here.' if has_node else NO_NODE}"
-    )
+    state = "up" if is_up else "stopped" if control.is_created() else "down"
+    click.echo(f"The sandbox is {state}. It {'cannot' if no_node else 'can'} run pods here.")
+    if no_node:
+        click.echo(no_node)
 
 
 def _describe_tool(tool: Tool) -> dict[str, str]:

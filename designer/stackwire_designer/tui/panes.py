@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
 
 from rich.text import Text
 from textual import events
@@ -10,6 +9,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from stackwire import Member
+from stackwire_designer.log_following import LogFollower
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
 
@@ -50,7 +50,7 @@ class LogView(Pane):
         """The most recent log lines, as (pod name, line) pairs."""
         self._frozen_lines: list[tuple[str, str]] | None = None
         """A frozen copy of the log lines while the user is scrolled back. None when following."""
-        self._followed: dict[str, tuple[str, Callable[[], None]]] = {}
+        self._follower = LogFollower(self._write)
         self._colours: dict[str, int] = {}
         self._needs_refresh = False
         self._query = ""
@@ -62,8 +62,7 @@ class LogView(Pane):
         self.set_interval(_POLL_SECONDS, self._poll_pods)
 
     def on_unmount(self) -> None:
-        for _, stop in self._followed.values():
-            stop()
+        self._follower.follow(())
 
     def on_key(self, event: events.Key) -> None:
         event.stop()
@@ -129,7 +128,7 @@ class LogView(Pane):
         if self._frozen_lines is not None:
             return plain("paused · End resumes", "dim")
         return plain(
-            f"following {', '.join(self._followed) or 'nothing: no pod has started'}", "dim"
+            f"following {', '.join(self._follower.names) or 'nothing: no pod has started'}", "dim"
         )
 
     def _scroll_back(self, lines: int) -> None:
@@ -140,24 +139,13 @@ class LogView(Pane):
         self.refresh()
 
     def _poll_pods(self) -> None:
-        members = {
-            member.name: member for member in self._members() if member.run and member.follow_log
-        }
-        for name, (run, stop) in list(self._followed.items()):
-            if name not in members or members[name].run != run:
-                stop()
-                del self._followed[name]
-                self._needs_refresh = True
-        for name, member in members.items():
-            if name not in self._followed and member.follow_log:
-                self._colours.setdefault(name, len(self._colours))
-                self._followed[name] = member.run, member.follow_log(partial(self._write, name))
-                self._needs_refresh = True
+        self._needs_refresh |= self._follower.follow(self._members())
         if self._needs_refresh:
             self._needs_refresh = False
             self.refresh()
 
     def _write(self, member: str, line: str) -> None:
         """Append a pod's log line. This is safe to call from any thread."""
+        self._colours.setdefault(member, len(self._colours))
         self._lines.append((member, line[:_MAX_LINE_LENGTH]))
         self._needs_refresh = True

@@ -7,7 +7,7 @@ from typing import Any
 
 from stackwire import Health, Lookout, StackwireError
 from stackwire.contract.health import NOT_YET_REPORTED, Watchtower, combined_health
-from stackwire.contract.unit import health_function_of
+from stackwire.contract.unit import function_of
 from stackwire.graph.dag import Dag, in_order
 from stackwire.graph.model import catalogue_of
 from stackwire.values.redaction import redact
@@ -15,8 +15,6 @@ from stackwire.values.tree import from_tree
 from stackwire_engine.reporting.failures import describe_error
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session, base_target
-from stackwire_engine.tools.catalogue import TOOLS
-from stackwire_engine.tools.sources import progress_event
 from stackwire_engine.worker.stored_claims import load_claim
 
 OnHealth = Callable[[str, Health | None], None]
@@ -36,9 +34,7 @@ class HealthMonitor:
         self._reports: dict[str, dict[str, Health]] = {
             instance_id: {} for instance_id in session.store.records
         }
-        self._watchtower = Watchtower(
-            lambda name: TOOLS[name].ensure(lambda step: session.emit(progress_event(step))).path
-        )
+        self._watchtower = Watchtower(session.find_tool)
         for instance_id in self._reports:
             self._report(instance_id, _START, NOT_YET_REPORTED)
         Thread(target=self._start_all, daemon=True).start()
@@ -64,7 +60,7 @@ class HealthMonitor:
         try:
             self._watch_claims(resolver, instance_id)
             instance = session.instances.get(instance_id)
-            function = instance and health_function_of(instance.unit)
+            function = instance and function_of(instance.unit, "health")
             if instance and function and session.completion(instance_id):
                 tree = resolver.with_credentials(resolver.recorded(instance_id))
                 folders = catalogue_of(session.graph).folders

@@ -1,8 +1,8 @@
 """Forwards local ports to a deployed instance. Each connection goes to a currently running pod."""
 
 import socket
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 
 from stackwire import Health, Invalid, StackwireError, suggest
 from stackwire.graph.dag import Dag
@@ -51,7 +51,6 @@ class PortForward:
         on_error: Callable[[str], None],
     ) -> None:
         self._current_health = current_health
-        self._on_error = on_error
         health = current_health()
         assert health
         local, colon, wanted = asked.rpartition(":")
@@ -61,28 +60,50 @@ class PortForward:
                 f"{local!r} is not a valid local port number",
                 "Write PORT or LOCAL:PORT, like 8080:80.",
             )
-        self._listener = _listen(int(local or 0)) if colon else _listen_on_preferred(self.port)
-        self.local_port: int = self._listener.getsockname()[1]
-        relay_connections(self._listener, self._connect)
+        self._resources = ExitStack()
+        forward = forward_to(
+            self._connect, int(local or 0) if colon else self.port, on_error, is_exact=bool(colon)
+        )
+        self.local_port = self._resources.enter_context(forward)
 
     def __str__(self) -> str:
         return f"{_LOOPBACK}:{self.local_port} → {self.port}"
 
     def close(self) -> None:
-        with suppress(OSError):
-            # This unblocks the thread that waits in `accept`.
-            self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
+        self._resources.close()
 
-    def _connect(self, _: socket.socket) -> socket.socket:
+    def _connect(self) -> socket.socket:
         health = self._current_health()
+        if not (health and health.connect):
+            raise StackwireError((health and health.cause) or "the instance is not running")
+        return health.connect(self.port)
+
+
+@contextmanager
+def forward_to(
+    connect: Callable[[], socket.socket],
+    port: int,
+    on_error: Callable[[str], None],
+    *,
+    is_exact: bool = False,
+) -> Iterator[int]:
+    """Relay a loopback port to a server, and yield the port: `port`, or else any free port."""
+
+    def connect_or_report(_: socket.socket) -> socket.socket:
         try:
-            if not (health and health.connect):
-                raise StackwireError((health and health.cause) or "the instance is not running")
-            return health.connect(self.port)
+            return connect()
         except StackwireError as error:
-            self._on_error(f"A connection to port {self.port} was dropped: {error.cause}")
+            on_error(f"A connection to port {local_port} was dropped: {error.cause}")
             raise ConnectionError from error
+
+    with _listen(port) if is_exact else _listen_on_preferred(port) as listener:
+        local_port = listener.getsockname()[1]
+        relay_connections(listener, connect_or_report)
+        try:
+            yield local_port
+        finally:
+            with suppress(OSError):
+                listener.shutdown(socket.SHUT_RDWR)  # Unblocks the thread that waits in `accept`.
 
 
 def _port_in(ports: Mapping[str, int], wanted: str) -> int:

@@ -18,8 +18,6 @@ from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
-from stackwire_engine.tools.catalogue import TOOLS
-from stackwire_engine.tools.sources import progress_event
 
 
 def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
@@ -91,7 +89,9 @@ def terminal_argv(
 
 
 def logs_command(session: Session, name: str, follow: bool) -> tuple[TerminalCommand, list[str]]:
-    stored = _completion(session, name, "logs").logs
+    records = (session.store.records.get(instance_id) for instance_id in session.ids([name]))
+    of_failed_run = (record.intent.logs for record in records if record and not record.completion)
+    stored = next(filter(None, of_failed_run), None) or _completion(session, name, "logs").logs
     if stored is None:
         raise Invalid(
             f"'{name}' runs no workload that has logs", "For the log of its last deploy, add --run."
@@ -111,9 +111,7 @@ def prepared_launch(
     given = Resolver(session).with_credentials(dict(command.env))
     env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
     for tool in command.tools:
-        if tool not in TOOLS:
-            raise StackwireError(f"Stackwire has no tool {tool!r}", suggest(tool, TOOLS))
-        folder = TOOLS[tool].ensure(lambda step: session.emit(progress_event(step))).path.parent
+        folder = session.find_tool(tool).parent
         env["PATH"] = f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
     files = {value.name: value.read() for value in given.values() if isinstance(value, Credential)}
     with (

@@ -28,7 +28,7 @@ from stackwire_engine.session.session import GraphState, Session
 from stackwire_engine.session.spec import digest, spec_changes, spec_of, with_new_defaults
 from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.record import Record
+from stackwire_engine.state.record import SOURCE_INPUT, Record
 from stackwire_engine.worker.protocol import Deletion, ProgramCall, ProgramJob, Target
 
 _FOUND = "$found"
@@ -423,12 +423,14 @@ class Decider:
             session.key,
             earlier,
         )
+        if fingerprint := session.fingerprint(instance):
+            spec = spec.model_copy(update={"inputs": spec.inputs | {SOURCE_INPUT: fingerprint}})
         if earlier:
             args = map_leaves(args, lambda leaf: _earlier_or_same(leaf, earlier))
         depends_on = sorted({wire.instance for wire in instance.wires()})
         call = ProgramCall(reference_to(instance.unit), args, inputs, spec, depends_on)
         if not instance.unit.is_lookup:
-            return call
+            return replace(call, earlier_outputs=session.earlier_outputs(instance.id))
         if any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
             raise Deferred("the lookup's inputs are known only after apply")
         result = self._resolver.look_up(instance, args, inputs)
@@ -445,6 +447,9 @@ class Decider:
             and record.completion.due <= datetime.now(UTC)
         ):
             return ["it is due for renewal"]
+        earlier = self._session.earlier_outputs(instance_id)
+        if earlier and record.completion and earlier != record.completion.masked_outputs:
+            return ["the revision has another build"]
         postponed = record.completion.postponed if record.completion else []
         if labels := [claim.label for claim in record.holdings.claims if claim.key in postponed]:
             return [f"old objects are still to be removed: {', '.join(labels)}"]

@@ -7,13 +7,15 @@ can say what changed.
 import hashlib
 import json
 import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from stackwire import Instance, Invalid, Secret
+from stackwire import Instance, Invalid, Secret, StackwireError
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.secret import secret_text_of
+from stackwire.contract.unit import tracks_files
 from stackwire.contract.wire import map_wires
 from stackwire.graph.load import texts_of
 from stackwire.graph.model import graph_metadata_of, unresolved_args_of
@@ -99,9 +101,16 @@ def _instance_part(session: Session, instance: Instance) -> Tree:
     def stamped(leaf: Any) -> Tree:
         stored = codec.encode_reference(leaf)
         # A lookup is compared by its result, because each CI job may have its own credentials.
-        return stored if instance.unit.is_lookup else [stored, _content_digest(session, leaf)]
+        is_skipped = isinstance(leaf, Path) and not tracks_files(instance.unit)
+        if instance.unit.is_lookup or is_skipped:
+            return stored
+        return [stored, _content_digest(session, leaf)]
 
+    fingerprint = ""
+    with suppress(StackwireError):  # The plan reports unreadable files.
+        fingerprint = session.fingerprint(instance)
     return [
+        fingerprint,
         instance.id,
         instance.unit.unit_type,
         session.code.of(instance.unit),

@@ -92,6 +92,7 @@ def _comparable(instance: ResolvedInstance, args: Tree) -> Tree:
         "name": instance.name,
         "unit": instance.unit,
         "code": instance.code[:8],
+        "source": instance.fingerprint and instance.fingerprint[:8],
         "protect": instance.protect,
         "inputs": {port_label(port): wiring for port, wiring in wires.items()},
         "args": map_leaves(args, described),

@@ -14,11 +14,12 @@ from typing import Any, NamedTuple
 
 from stackwire import Instance, Invalid, StackwireError
 from stackwire.catalogue.definitions import Definition, reference_to
+from stackwire.contract.unit import tracks_files
 from stackwire.contract.wire import VALUE_PORT, map_wires
 from stackwire.document.files import MAX_BYTES
 from stackwire.graph.load import texts_of
 from stackwire.graph.model import graph_metadata_of, is_overridden, unresolved_args_of
-from stackwire.values.tree import leaves, map_leaves, to_tree
+from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.inspect.status import recorded_args
 from stackwire_engine.plan.exports import declared_exports
 from stackwire_engine.reporting.events import Revision, Step
@@ -421,17 +422,18 @@ class _GraphResolver:
             timeout=present.timeout if present else REMOVED_INSTANCE_TIMEOUT,
             is_overridden=bool(present and is_overridden(session.graph, present.name)),
             files=files,
+            fingerprint=spec.source or None,
+            outputs=self._built_outputs(instance_id, spec.source),
         )
 
     def _intended(self, instance: Instance) -> ResolvedInstance:
         session = self._session
         args = to_tree(recorded_args(session, instance) or instance.args)
-        # A lookup's files are credentials, such as a kubeconfig, so they are never archived.
-        paths = (
-            []
-            if instance.unit.is_lookup
-            else [leaf for leaf in leaves(args) if isinstance(leaf, Path)]
-        )
+        tracked = leaves(args) if tracks_files(instance.unit) else ()
+        paths = [leaf for leaf in tracked if isinstance(leaf, Path)]
+        fingerprint = ""
+        with suppress(StackwireError):  # The instance itself reports unreadable files.
+            fingerprint = session.fingerprint(instance)
         reference = reference_to(instance.unit)
         return ResolvedInstance(
             name=instance.name,
@@ -447,7 +449,16 @@ class _GraphResolver:
             if isinstance(reference, Definition)
             else "",
             texts=self._texts[0] if unresolved_args_of(instance) else "",
+            fingerprint=fingerprint or None,
+            outputs=self._built_outputs(instance.id, fingerprint),
         )
+
+    def _built_outputs(self, instance_id: str, fingerprint: str) -> Tree:
+        """Return the instance's outputs, if they were built from files with this fingerprint."""
+        completion = self._session.completion(instance_id)
+        if fingerprint and completion and completion.spec.source == fingerprint:
+            return completion.masked_outputs
+        return None
 
     def _digest(self, path: Path) -> str:
         file = self._session.graph.path.parent / path.expanduser()

@@ -527,7 +527,9 @@ def _plan_rollback(
     with (
         earlier.files() as files,
         session_for_graph(
-            present, earlier.graph(), RollbackContext(files, rerun, frozenset(kept))
+            present,
+            earlier.graph(),
+            RollbackContext(files, earlier.resolved.instances, rerun, frozenset(kept)),
         ) as session,
     ):
         resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from stackwire import Graph, StackwireError
+from stackwire import Graph, Instance, StackwireError
 from stackwire.graph.model import graph_metadata_of
 from stackwire_engine.inspect.status import recorded_args
 from stackwire_engine.plan.decisions import select_for_run
@@ -44,14 +44,17 @@ def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
             edited = undeployed_edits(
                 decrypted_spec(completion, session.key), instance, recorded_args(session, instance)
             )
-            changes = "; ".join([*edited, *_edited_files(session, completion.spec)])
+            changes = "; ".join([*edited, *_edited_files(session, instance, completion.spec)])
         if changes and not instance.unit.is_lookup:
             cause = f"'{instance.name}' has changes that are not deployed: {changes}"
             refusals.append(Refusal(instance_id, cause, remedy))
     return refusals
 
 
-def _edited_files(session: Session, spec: Spec) -> Iterator[str]:
+def _edited_files(session: Session, instance: Instance, spec: Spec) -> Iterator[str]:
+    with suppress(StackwireError):  # The plan reports files that cannot be read.
+        if session.fingerprint(instance) != spec.source:
+            yield "source files changed"
     stored: list[dict[str, str]] = []
     codec.map_tagged(spec.args, stored.append)
     for file in (reference for reference in stored if reference.keys() >= {"path", "digest"}):

@@ -20,10 +20,11 @@ from stackwire import Busy, Graph, Instance, StackwireError, Unit, Wire
 from stackwire.contract.errors import Throttled
 from stackwire.contract.modules import import_path, plain_name
 from stackwire.contract.provider_adapter import ADAPTER_MODULES, has_adapter
-from stackwire.contract.unit import providers_of
+from stackwire.contract.unit import function_of, providers_of
 from stackwire.contract.wire import map_wires
 from stackwire.graph.dag import Dag, in_order, relabelled
 from stackwire.graph.model import catalogue_of, graph_metadata_of, matching
+from stackwire.values.tree import Tree
 from stackwire_engine.reporting.events import (
     Action,
     Finished,
@@ -49,6 +50,7 @@ from stackwire_engine.session.location import Exporters, StateLocation, open_bac
 from stackwire_engine.session.scheduler import run_dag, slot_released
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.lock import EnvironmentLock
+from stackwire_engine.state.metadata import ResolvedInstance
 from stackwire_engine.state.pulumi_cli import BACKEND_VARIABLE, RUN_VARIABLE
 from stackwire_engine.state.record import (
     Completion,
@@ -57,7 +59,7 @@ from stackwire_engine.state.record import (
 )
 from stackwire_engine.state.store import Store
 from stackwire_engine.system import Cancellation
-from stackwire_engine.tools.catalogue import search_path_for
+from stackwire_engine.tools.catalogue import find_tool, search_path_for
 from stackwire_engine.tools.providers import ProviderInstaller
 from stackwire_engine.tools.sources import progress_event
 from stackwire_engine.worker.pool import WorkerPool, Workers
@@ -181,6 +183,8 @@ class RollbackContext:
 
     files: Mapping[str, Mapping[Path, Path]]
     """For each instance, maps each changed file's path to the revision's unpacked copy."""
+    instances: Mapping[str, ResolvedInstance]
+    """The instances as the revision stores them."""
     rerun: frozenset[str] = frozenset()
     """The instances that may repeat their one-off work, such as Jobs and Helm hooks."""
     kept: frozenset[str] = frozenset()
@@ -209,6 +213,7 @@ class Session(GraphState):
     def __post_init__(self) -> None:
         self._idle_workers = Semaphore(_IDLE_WORKERS_PER_SLOT * self.parallel)
         self._sharing_workers = Semaphore(_SHARING_WORKERS)
+        self._fingerprints: dict[str, str] = {}
 
     @cached_property
     def key(self) -> StateKey:
@@ -235,6 +240,26 @@ class Session(GraphState):
 
     def earlier_files(self, instance_id: str) -> Mapping[Path, Path]:
         return self.rollback.files.get(instance_id, {}) if self.rollback else {}
+
+    def earlier_outputs(self, instance_id: str) -> Tree:
+        """In a rollback, return the revision's outputs of an instance with a fingerprint."""
+        return self.rollback.instances[instance_id].outputs if self.rollback else None
+
+    def fingerprint(self, instance: Instance) -> str:
+        """Return the result of the unit's `fingerprint` function, or '' if the unit has none.
+
+        The function is called once in a command. A rollback reads no files.
+        """
+        if self.rollback:
+            return self.rollback.instances[instance.id].fingerprint or ""
+        if instance.id not in self._fingerprints:
+            function = function_of(instance.unit, "fingerprint")
+            digest = function(instance.args, self.graph.path.parent) if function else ""
+            self._fingerprints[instance.id] = str(digest)
+        return self._fingerprints[instance.id]
+
+    def find_tool(self, name: str) -> Path:
+        return find_tool(name, lambda step: self.emit(progress_event(step)))
 
     def is_kept(self, instance_id: str) -> bool:
         """Whether a rollback leaves the instance as it is. Lookups always run."""

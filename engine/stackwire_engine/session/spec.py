@@ -13,13 +13,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from stackwire import UNKNOWN, Args, Credential, Instance, Invalid, Secret, Unit
+from stackwire.contract.unit import tracks_files
 from stackwire.contract.wire import ORDER_PORT, VALUE_PORT, map_wires, wires_in
 from stackwire.document.files import files_under
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.reporting.diff import describe_change, differences
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.state import codec
-from stackwire_engine.state.record import Spec
+from stackwire_engine.state.record import SOURCE_INPUT, Spec
 from stackwire_engine.state.sensitive_args import masked_like, maybe_sensitive_args
 
 _NOT_KNOWN = "unknown"
@@ -46,7 +47,10 @@ def spec_of(
             return str(UNKNOWN)
         stored = codec.encode_reference(leaf)
         # A lookup is compared by its result, so that new credentials do not cause a rerun.
-        if instance.unit.is_lookup or not isinstance(leaf, Secret | Path):
+        is_read = isinstance(leaf, Secret) or (
+            isinstance(leaf, Path) and tracks_files(instance.unit)
+        )
+        if instance.unit.is_lookup or not is_read:
             return stored
         content = (
             leaf.reveal().encode()
@@ -95,7 +99,7 @@ def spec_changes(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -
         elif new.inputs.get(port) == _NOT_KNOWN:
             yield f"input {port} may change (known after apply)"
         elif old.inputs.get(port) != new.inputs.get(port):
-            yield f"input {port} changed"
+            yield "source files changed" if port == SOURCE_INPUT else f"input {port} changed"
     for port, words in _UNDECLARED_PORTS.items():
         if old.wires.get(port) != new.wires.get(port):
             yield f"{words} rewired"

@@ -78,6 +78,10 @@ class ResolvedInstance(StoredModel):
     """For a generated unit, the digest under which the unit's definition is archived."""
     texts: str = ""
     """If the args use other instances' outputs through `from`, a key of `ResolvedGraph.texts`."""
+    fingerprint: str | None = None
+    """The result of the unit's `fingerprint` function."""
+    outputs: dict[str, Any] | None = None
+    """What a unit with a fingerprint has built from those files. Secrets are masked."""
 
 
 class ResolvedVar(StoredModel):

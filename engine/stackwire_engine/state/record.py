@@ -17,8 +17,10 @@ from stackwire.contract.provider import is_local_resource
 from stackwire.contract.provider_adapter import has_adapter
 from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire_engine.secrets.state_key import KeyCopy
+from stackwire_engine.state import codec
 
 FORMAT = 2
+SOURCE_INPUT = "$source"
 INTENT_TYPE = "stackwire:index:Intent"
 COMPLETION_TYPE = "stackwire:index:Completion"
 
@@ -40,6 +42,11 @@ class Spec(StoredModel):
     inputs: dict[str, str]
     """A digest of the values that each input received."""
     protect: bool
+
+    @property
+    def source(self) -> str:
+        """The result of the unit's `fingerprint` function, if the unit has such a function."""
+        return self.inputs.get(SOURCE_INPUT, "")
 
     @property
     def fingerprint(self) -> str:
@@ -156,6 +163,8 @@ class Intent(StoredModel):
     generated: dict[str, Any] = {}
     cut_off: list[str] = []
     """The resources that an earlier attempt began to create, with an unknown result."""
+    logs: dict[str, Any] | None = None
+    """The command for `stackwire logs`, until a first run has finished."""
 
 
 class Completion(StoredModel):
@@ -190,6 +199,10 @@ class Completion(StoredModel):
     """The postponed objects whose data has been copied to the objects that replace them."""
     declared: Inventory | None = None
     """The inventory without the postponed objects."""
+
+    @property
+    def masked_outputs(self) -> dict[str, Any]:
+        return dict(codec.displayable(codec.decode(self.outputs)))
 
     @property
     def needs_renewal(self) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stackwire import Provider, StackwireError, Unit
+from stackwire import Provider, StackwireError, Unit, suggest
 from stackwire.contract.provider import BRIDGE, KUBERNETES
 from stackwire_engine.tools.sources import (
     Conda,
@@ -373,10 +373,46 @@ DATABASE_TOOLS = (
     Tool("pg_dump", ("--version",), None, (Conda("postgresql", "18.6"),)),
     Tool("mysqldump", ("--version",), None, (Conda("mysql-client", "8.4"),)),
 )
+BUILDAH = Tool(
+    "buildah",
+    ("--version",),
+    None,
+    (Conda("buildah", "1.43", extras=("netavark",)),),
+    "Install and start Docker or Podman.",
+)
+_MACHINE = "arm64" if platform.machine() in ("aarch64", "arm64") else "x86_64"
+CRANE = Tool(
+    "crane",
+    ("version",),
+    ("0.19", "1"),
+    (
+        Conda("crane", "0.21.6"),
+        _github_release(
+            "google/go-containerregistry",
+            "0.20.6",
+            f"go-containerregistry_{platform.system()}_{_MACHINE}.tar.gz",
+            "checksums.txt",
+        ),
+    ),
+)
 TOOLS = {
     tool.name: tool
-    for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS, *DATABASE_TOOLS, TRAEFIK_CRDS)
+    for tool in (
+        *ENGINE_TOOLS,
+        *CONTROL_PLANE_TOOLS,
+        *NODE_TOOLS,
+        *DATABASE_TOOLS,
+        TRAEFIK_CRDS,
+        BUILDAH,
+        CRANE,
+    )
 }
+
+
+def find_tool(name: str, progress: ProgressCallback) -> Path:
+    if name not in TOOLS:
+        raise StackwireError(f"Stackwire has no tool {name!r}", suggest(name, TOOLS))
+    return TOOLS[name].ensure(progress).path
 
 
 def search_path_for(
@@ -389,23 +425,7 @@ def search_path_for(
     return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])
 
 
-_MACHINE = "arm64" if platform.machine() == "aarch64" else "x86_64"
 # The sandbox installs the tools below only when a graph needs them.
-CRANE = Tool(
-    "crane",
-    ("version",),
-    ("0.19", "1"),
-    (
-        Conda("crane", "0.21.6"),
-        _github_release(
-            "google/go-containerregistry",
-            "0.20.6",
-            f"go-containerregistry_Linux_{_MACHINE}.tar.gz",
-            "checksums.txt",
-        ),
-    ),
-)
-
 _ROUTER_MODULE = "github.com/cloudnativelabs/kube-router/v2"
 KUBE_ROUTER = Tool(
     "kube-router",

@@ -193,6 +193,8 @@ class Conda(ToolSource):
 
     package: str
     version: str
+    extras: tuple[str, ...] = ()
+    """Further packages that the tool needs, and that its own package does not require."""
 
     origin = "conda-forge"
 
@@ -202,7 +204,7 @@ class Conda(ToolSource):
 
     def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
         progress("downloading")
-        install_packages([f"{self.package}={self.version}"], staging, final)
+        install_packages([f"{self.package}={self.version}", *self.extras], staging, final)
 
     def checksums(self, folder: Path) -> dict[str, str]:
         files = (folder / "conda-meta").glob(f"{self.package}-[0-9]*.json")

@@ -90,6 +90,8 @@ class ProgramCall:
     depends_on: list[str]
     result: ProgramResult | None = None
     """The result of a lookup that has already run. The worker only records this result."""
+    earlier_outputs: Tree = None
+    """In a rollback of a unit with a fingerprint, the outputs that the revision had."""
 
 
 @dataclass(frozen=True)

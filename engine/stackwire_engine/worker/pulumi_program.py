@@ -32,7 +32,7 @@ from stackwire_engine.state.record import (
     StoredClaim,
 )
 from stackwire_engine.state.sensitive_args import maybe_sensitive_args, without_values
-from stackwire_engine.tools.catalogue import TOOLS
+from stackwire_engine.tools.catalogue import find_tool
 from stackwire_engine.worker.deletions import delete_and_wait, detach_parts, dropped_objects
 from stackwire_engine.worker.ownership import (
     ObservedState,
@@ -75,7 +75,7 @@ class _DataMove:
 
     def perform(self, channel: Channel) -> None:
         for name in self.new.move_tools:
-            folder = TOOLS[name].ensure(channel.progress).path.parent
+            folder = find_tool(name, channel.progress).parent
             os.environ["PATH"] = os.pathsep.join([str(folder), os.environ["PATH"]])
         self.new.move_from(self.old, channel.progress)
 
@@ -210,6 +210,9 @@ class PulumiProgram:
                 # Interrupted creations stay listed until their adoption has succeeded.
                 "cut_off": self.target.intent.cut_off if self.job.flags.adopted_ids else [],
             }
+            is_first_run = not self.observed.checkpoint.record_text(COMPLETION_TYPE)
+            if is_first_run and not any(map(is_output, leaves(logs := to_tree(self.result.logs)))):
+                update["logs"] = codec.encode(logs, self.target.key)
             text = self.target.intent.model_copy(update=update).model_dump_json()
             if self.shared:
                 self.shared.begin(text, self._shareable_resources())
@@ -286,7 +289,7 @@ class PulumiProgram:
         call = self.call
         flags = self.job.flags
         previous = ProgramResult(
-            outputs={} if flags.recreate else target.recorded_outputs(),
+            outputs={} if flags.recreate else call.earlier_outputs or target.recorded_outputs(),
             generated=codec.decode(target.intent.generated, lambda: target.key),
             claims={claim.key: claim for claim in self.observed.claims if self._remains(claim)},
         )
@@ -310,6 +313,8 @@ class PulumiProgram:
             on_progress=self.channel.progress,
             flags=flags,
             on_long_wait=self.channel.note_long_wait,
+            fingerprint=call.spec.source,
+            find_tool=partial(find_tool, progress=self.channel.progress),
             prepare=self._tracker.begin,
         )
         self._tracker.claim_unclaimed(target.intent.id)

@@ -243,7 +243,8 @@ def export(outputs: Mapping[str, Any]) -> None:
     for name, value in outputs.items():
         pulumi.export(name, value)
     # The SDK sends the outputs from a new task, and shuts down first if nothing else is pending.
-    pulumi.Output.from_input(asyncio.sleep(0, result=True))
+    pending: Any = asyncio.sleep(0)
+    pulumi.Output.from_input(pending)
 
 
 def set_placeholder_stack() -> None:

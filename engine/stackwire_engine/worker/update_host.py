@@ -376,6 +376,7 @@ def _kill_with_providers(cli: "subprocess.Popen[str]") -> None:
     """Kill a Pulumi CLI that still runs. The members find their objects again from their claims."""
     with suppress(psutil.NoSuchProcess):
         if cli.poll() is None:
-            for process in (*psutil.Process(cli.pid).children(recursive=True), cli):
+            parent = psutil.Process(cli.pid)
+            for process in (*parent.children(recursive=True), parent):
                 with suppress(psutil.NoSuchProcess):
                     process.kill()

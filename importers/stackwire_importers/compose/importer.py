@@ -12,6 +12,7 @@ from stackwire.document.writing import EXPLICIT_NULL
 from stackwire.graph.expand.expressions import escaped
 from stackwire.graph.load import load_text
 from stackwire.values.tree import map_leaves
+from stackwire_importers.compose.builds import add_build
 from stackwire_importers.compose.project import UNSET, ComposeProject, Service, as_list, unset
 from stackwire_importers.compose.variables import (
     ComposeStore,
@@ -76,10 +77,11 @@ _ADVICE = {
 _DEFAULT_ADVICE = "If you need it, look for an equivalent arg with `stackwire units`"
 
 
-def import_compose(sources: Sources, *, is_inlining: bool) -> Draft:
+def import_compose(sources: Sources, *, is_inlining: bool, graph_folder: Path = Path()) -> Draft:
     project = ComposeProject.of(sources.compose_files)
     draft = Draft(is_inlining=is_inlining, notes=list(sources.notes))
-    _Conversion(project, draft).convert()
+    _Conversion(project, draft, graph_folder).convert()
+    draft.notes = list(dict.fromkeys(draft.notes))
     _declare_vars(draft)
     try:
         load_text(
@@ -96,8 +98,9 @@ def import_compose(sources: Sources, *, is_inlining: bool) -> Draft:
 
 
 class _Conversion:
-    def __init__(self, project: ComposeProject, draft: Draft) -> None:
+    def __init__(self, project: ComposeProject, draft: Draft, graph_folder: Path) -> None:
         self._project = project
+        self._graph_folder = graph_folder
         self._draft = draft
         self._mounter = Mounter(draft, project, self._rename_hosts)
         with self._reading("services"):
@@ -188,10 +191,11 @@ class _Conversion:
                 list(map(self._rename_hosts, probe["command"]))
             )
         env = variables.env(self._draft, instance, self._rename_hosts)
+        built = self._built_image(name)
         args = non_empty(
             {
                 "kind": "Job" if self._runs_once(name) else None,
-                "image": self._image(name, service),
+                "image": None if built else self._image(name, service),
                 "command": entry_point,
                 "args": arguments,
                 "working_dir": service.get("working_dir"),
@@ -208,7 +212,7 @@ class _Conversion:
             if isinstance(value, dict) and "connection" in value
         )
         inputs = {"cluster": "cluster"} | non_empty(
-            {"connections": list(dict.fromkeys(connections))}
+            {"image": built, "connections": list(dict.fromkeys(connections))}
         )
         self._mounter.mount(name, service, args, inputs)
         if "volumes" in inputs and "kind" not in args:
@@ -253,12 +257,25 @@ class _Conversion:
         needs = (other.get("depends_on", {}).get(name) or {} for other in self._services.values())
         return any(need.get("condition") == "service_completed_successfully" for need in needs)
 
+    def _built_image(self, name: str) -> str | None:
+        """Return the instance that builds the service's image, which another service may name."""
+        image = self._services[name].get("image")
+        namesakes = (
+            other
+            for other, service in self._services.items()
+            if image and service.get("image") == image
+        )
+        for builder in (name, *namesakes):
+            if "build" in (service := self._services[builder]):
+                return add_build(self._draft, self._project, builder, service, self._graph_folder)
+        return None
+
     def _image(self, name: str, service: Service) -> str:
         if "build" not in service:
             return str(service["image"])
         var = f"{instance_name(name)}_image".replace("-", "_")
         self._draft.notes.append(
-            f"{name}: Kubernetes does not build images. Build and push the image, then pass "
+            f"{name}: only a local folder can be built. Build and push the image, then pass "
             f"--var {var}=IMAGE"
         )
         return unset(var)

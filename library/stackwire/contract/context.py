@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from secrets import token_urlsafe
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
 from stackwire.contract.claim import Claim, DataSource, deployment_of
 from stackwire.contract.flags import RunFlags
 from stackwire.contract.late import Late
 from stackwire.contract.model import Model
 from stackwire.contract.secret import Credential, Secret
-from stackwire.contract.unit import Args, Inputs
+from stackwire.contract.unit import Args, DeclaresArgs, DeclaresInputs, Inputs
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
@@ -125,6 +125,8 @@ class Context(Generic[T_co]):
         key_outlasts_state: bool = True,
         on_progress: Callable[[str], None] = lambda _: None,
         on_long_wait: Callable[[], None] = lambda: None,
+        fingerprint: str = "",
+        find_tool: Callable[[str], Path] = Path,
     ) -> None:
         self._id = instance_id
         self._name = name or instance_id
@@ -141,6 +143,8 @@ class Context(Generic[T_co]):
         self._key_outlasts_state = key_outlasts_state
         self._on_progress = on_progress
         self._on_long_wait = on_long_wait
+        self._fingerprint = fingerprint
+        self._find_tool = find_tool
 
     @property
     def id(self) -> str:
@@ -153,12 +157,12 @@ class Context(Generic[T_co]):
         return self._name
 
     @property
-    def args(self: "Context[_DeclaresArgs[T]]") -> T:
+    def args(self: "Context[DeclaresArgs[T]]") -> T:
         """The instance's validated args, with their secrets loaded."""
         return cast(T, self._args)
 
     @property
-    def inputs(self: "Context[_DeclaresInputs[T]]") -> T:
+    def inputs(self: "Context[DeclaresInputs[T]]") -> T:
         """The entities that are wired to the instance's inputs."""
         return cast(T, self._inputs)
 
@@ -166,6 +170,14 @@ class Context(Generic[T_co]):
     def folder(self) -> Path:
         """The graph's folder, which relative paths in args start from."""
         return self._folder
+
+    @property
+    def fingerprint(self) -> str:
+        """The result of the unit's `fingerprint` function. In a rollback, the revision's result.
+
+        Empty outside a run of a graph.
+        """
+        return self._fingerprint
 
     @property
     def owner(self) -> str:
@@ -226,9 +238,17 @@ class Context(Generic[T_co]):
     def previous_outputs(self) -> Mapping[str, Any]:
         """The outputs of the instance's last finished run, as plain values.
 
-        Empty if there was no such run, or if the instance is being recreated.
+        Empty if there was no such run, or if the instance is being recreated. In a rollback of a
+        unit with a `fingerprint`, these are the revision's outputs, with their secrets masked.
         """
         return dict(self._previous.outputs)
+
+    def find_tool(self, name: str) -> Path:
+        """Return the path of a program from Stackwire's tool list, and install it if necessary.
+
+        Use this instead of the unit's `tools` for a program that is not always needed.
+        """
+        return self._find_tool(name)
 
     def status(self, name: str, value: Late[object]) -> None:
         """Add a field to what `stackwire status` shows.
@@ -356,13 +376,3 @@ class Context(Generic[T_co]):
         same = shared is not None and facts[shared] == known[shared]
         self._result.identity = {**known, **facts} if same else {"id": new_id, **facts}
         return self._result.identity["id"]
-
-
-class _DeclaresArgs(Protocol[T_co]):
-    @property
-    def Args(self) -> type[T_co]: ...  # noqa: N802
-
-
-class _DeclaresInputs(Protocol[T_co]):
-    @property
-    def Inputs(self) -> type[T_co]: ...  # noqa: N802

@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event, RLock
-from typing import Any, Generic, Literal, Protocol, TypeVar, cast, get_args
+from typing import Any, Generic, Literal, TypeVar, cast, get_args
+
+from stackwire.contract.unit import DeclaresOutputs
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -104,11 +106,6 @@ class Watchtower:
     lock: RLock = field(default_factory=RLock)
 
 
-class _DeclaresOutputs(Protocol[T_co]):
-    @property
-    def Outputs(self) -> type[T_co]: ...  # noqa: N802
-
-
 class Lookout(Generic[T_co]):
     """The argument of a unit's `health` function, through which the function reports health.
 
@@ -124,7 +121,7 @@ class Lookout(Generic[T_co]):
         self._on_report = hear
 
     @property
-    def outputs(self: "Lookout[_DeclaresOutputs[T]]") -> T:
+    def outputs(self: "Lookout[DeclaresOutputs[T]]") -> T:
         """The instance's outputs, with their secrets and credentials loaded."""
         return cast(T, self._outputs)
 

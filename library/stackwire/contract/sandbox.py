@@ -22,6 +22,14 @@ class SandboxInfo:
     """The path of the sandbox's CA certificate and key, without `.crt` and `.key`."""
     mirror: str
     """The URL from which the sandbox's machines download programs."""
+    images: Path
+    """A folder of images that the sandbox's nodes can pull under the host `sandbox.localhost`.
+
+    `blobs` is as in an OCI image layout. The file `tags/HASH`, where HASH is the SHA-256 of
+    `REPOSITORY:TAG`, has the digest of that image's manifest.
+    """
+    docker_hub_mirror: str | None
+    """The `HOST:PORT` of an HTTP registry with Docker Hub's official images, as pods get them."""
     machines_socket: Callable[[], Path]
     """Prepares the sandbox to run machines, and returns the socket of the machine server."""
     control_plane_image: Callable[[], str]

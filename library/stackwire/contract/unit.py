@@ -143,6 +143,10 @@ class Unit:
     - `shows`: the args to show on the instance's card in the designer, like `route.hosts`.
     - `health`: a function that takes a `Lookout`, named in the same way as `program`. Kubernetes
       objects are watched without such a function.
+    - `fingerprint`: a function that takes the args and the graph's folder, and returns a digest of
+      the files that the program builds from. The instance reruns when the digest changes. The
+      engine then neither reads nor archives the paths in the args.
+    - `exec`: a function that takes an `ExecContext`, and implements `stackwire exec`.
     """
 
     unit_type: ClassVar[str]
@@ -153,7 +157,7 @@ class Unit:
     unit_category: ClassVar[str]
     unit_tools: ClassVar[tuple[str, ...]]
     unit_shows: ClassVar[tuple[str, ...]] = ()
-    _health_location: ClassVar[str | None] = None
+    _function_locations: ClassVar[dict[str, str]] = {}
     _providers: ClassVar[tuple[Provider, ...] | None] = None
 
     Args: ClassVar[type[Args]] = Args
@@ -174,6 +178,8 @@ class Unit:
         providers: Iterable[Provider] | None = None,
         shows: Iterable[str] = (),
         health: str | None = None,
+        fingerprint: str | None = None,
+        exec: str | None = None,
     ) -> None:
         for base in (Args, Inputs, Outputs):
             if not issubclass(getattr(cls, base.__name__), base):
@@ -189,8 +195,12 @@ class Unit:
         own_module = plain_name(cls.__module__)
         cls.program_location = program if ":" in program else f"{own_module}:{program}"
         cls.unit_shows = tuple(shows) or cls.unit_shows
-        if health:
-            cls._health_location = health if ":" in health else f"{own_module}:{health}"
+        functions = {"health": health, "fingerprint": fingerprint, "exec": exec}
+        cls._function_locations = cls._function_locations | {
+            role: name if ":" in name else f"{own_module}:{name}"
+            for role, name in functions.items()
+            if name
+        }
         cls.input_ports = _ports(cls.Inputs)
         cls.output_ports = _ports(cls.Outputs)
 
@@ -248,28 +258,50 @@ def program_of(unit: type[Unit]) -> Callable[[Any], object]:
     return partial(program, unit) if vars(unit).get("__is_generated__") else program
 
 
-def health_function_of(unit: type[Unit]) -> Callable[[Any], object] | None:
-    """Import and return the unit's `health` function. None if the unit declares none."""
-    return _function(unit, unit._health_location, "health") if unit._health_location else None
+def function_of(
+    unit: type[Unit], role: Literal["health", "fingerprint", "exec"]
+) -> Callable[..., object] | None:
+    """Import and return the function that a class keyword names. None if the unit has none."""
+    location = unit._function_locations.get(role)
+    return _function(unit, location, role) if location else None
+
+
+def tracks_files(unit: type[Unit]) -> bool:
+    """Whether the engine digests and archives the paths in the unit's args.
+
+    A lookup's files are credentials, and a unit with a fingerprint decides which files count.
+    """
+    return not (unit.is_lookup or "fingerprint" in unit._function_locations)
 
 
 A = TypeVar("A", bound=Args)
 I = TypeVar("I", bound=Inputs)  # noqa: E741
 O = TypeVar("O", bound=Outputs)  # noqa: E741
+T_co = TypeVar("T_co", covariant=True)
 A_co = TypeVar("A_co", bound=Args, covariant=True)
 I_co = TypeVar("I_co", bound=Inputs, covariant=True)
 O_co = TypeVar("O_co", bound=Outputs, covariant=True)
 
 
-class Declaration(Protocol[A_co, I_co, O_co]):
-    """A protocol that lets type checkers infer a unit's `Args`, `Inputs` and `Outputs` types."""
+class DeclaresArgs(Protocol[T_co]):
+    @property
+    def Args(self) -> type[T_co]: ...  # noqa: N802
 
+
+class DeclaresInputs(Protocol[T_co]):
     @property
-    def Args(self) -> type[A_co]: ...  # noqa: N802
+    def Inputs(self) -> type[T_co]: ...  # noqa: N802
+
+
+class DeclaresOutputs(Protocol[T_co]):
     @property
-    def Inputs(self) -> type[I_co]: ...  # noqa: N802
-    @property
-    def Outputs(self) -> type[O_co]: ...  # noqa: N802
+    def Outputs(self) -> type[T_co]: ...  # noqa: N802
+
+
+class Declaration(
+    DeclaresArgs[A_co], DeclaresInputs[I_co], DeclaresOutputs[O_co], Protocol[A_co, I_co, O_co]
+):
+    """A protocol that lets type checkers infer a unit's `Args`, `Inputs` and `Outputs` types."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ class WorkloadUnit(
     type="k8s.workload",
     category="Start here",
     program="stackwire_units.k8s.workload:program",
+    exec="stackwire_units.k8s.workload_exec:terminal",
     shows=["image", "route.hosts", "job.schedule"],
 ):
     """Runs containers, and waits until they are ready.

@@ -421,6 +421,14 @@ def _container_errors(main: str, args: WorkloadArgs, inputs: WorkloadInputs) -> 
             f"two mountable sources (wired inputs, `volumes` or `claims`) are named '{name}'",
             "Rename one of them.",
         )
+    others = [name for at, name, _ in containers if at]
+    for name in inputs.images.keys() - others:
+        cause = (
+            f"the input `images` has an image for '{name}', which is not an additional container"
+        )
+        yield Invalid(
+            cause, "Write `images: {CONTAINER: INSTANCE}`. The main container's input is `image`."
+        )
     seen: set[str] = set()
     for at, name, container in containers:
         for taken in seen & {f"container {name}", *(f"port {key}" for key in container.port_map)}:
@@ -429,8 +437,13 @@ def _container_errors(main: str, args: WorkloadArgs, inputs: WorkloadInputs) -> 
                 f"there already is a {taken} in the pod", "Choose another name.", (*at, *field)
             )
         seen |= {f"container {name}", *(f"port {key}" for key in container.port_map)}
-        if container.image is None and not inputs.existing:
-            yield Invalid("'image' is required", "Add `image:` with a value.", (*at, "image"))
+        is_wired = name in inputs.images if at else bool(inputs.image)
+        if container.image is None and not (is_wired or inputs.existing):
+            remedy = "Add `image:` with a value, or wire an `image.build`."
+            yield Invalid("'image' is required", remedy, (*at, "image"))
+        elif container.image is not None and is_wired:
+            cause = "the container has both an `image` arg and a wired image"
+            yield Invalid(cause, "Remove the arg or the wire.", (*at, "image"))
         references: list[tuple[ArgPath, str, list[str], str]] = [
             (("mounts", path), mount.source, sources, "config` or `volumes")
             for path, mount in container.mounts.items()

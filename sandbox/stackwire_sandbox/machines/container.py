@@ -16,8 +16,7 @@ from pydantic import BaseModel
 
 from stackwire import StackwireError
 from stackwire_sandbox.isolation import KUBELET_SYSCTLS
-from stackwire_sandbox.layout import MACHINE_RANGE, MACHINES_GATEWAY, Layout
-from stackwire_sandbox.machines.system import write_files
+from stackwire_sandbox.layout import MACHINE_RANGE, MACHINES_GATEWAY, Layout, write_files
 
 _NON_OVERLAY_FOLDERS = ("containerd", "kubelet")
 """The folders in /var/lib that contain overlay mounts, and so cannot be on an overlay."""
@@ -94,9 +93,7 @@ class MachineContainer:
             (folder / name).mkdir(parents=True)
         (folder / "settings.json").write_text(settings.model_dump_json())
         (folder / "system").symlink_to(self.layout.machine_system)
-        # Use relative paths, because a comma or colon in the sandbox's path would break the option.
-        layers = "lowerdir=system,upperdir=changes,workdir=work"
-        self._run("busybox", "mount", "-t", "overlay", "-o", layers, "overlay", "root")
+        self._mount_root()
         (folder / "root").chmod(0o755)
         (folder / "root/etc/ssh/host_key").touch(0o600)
         files = {
@@ -117,6 +114,7 @@ class MachineContainer:
         if self.process_id():
             return
         self.stop()
+        self._mount_root()
         self._runc("create", self.id)
         self._link("ADD")
         self._runc("start", self.id)
@@ -133,6 +131,12 @@ class MachineContainer:
         if (self.folder / "root").is_mount():
             self._run("busybox", "umount", "-l", "root")
         shutil.rmtree(self.folder)
+
+    def _mount_root(self) -> None:
+        # Use relative paths, because a comma or colon in the sandbox's path would break the option.
+        layers = "lowerdir=system,upperdir=changes,workdir=work"
+        if not (self.folder / "root").is_mount():
+            self._run("busybox", "mount", "-t", "overlay", "-o", layers, "overlay", "root")
 
     def _link(self, command: Literal["ADD", "DEL"]) -> None:
         """Attach the machine to the bridge with an address and a default route, or detach it."""

@@ -11,7 +11,6 @@ import sys
 from contextlib import suppress
 from ipaddress import ip_network
 from itertools import cycle, islice
-from pathlib import Path
 from typing import Any
 
 from stackwire import StackwireError
@@ -36,6 +35,9 @@ class _MachineServer:
         self._layout = layout
         # Round robin, so that a released address is not reused soon.
         self._addresses = cycle(_ADDRESSES)
+        for folder in layout.machines.glob("*"):  # From before the sandbox was last stopped.
+            with suppress(StackwireError, OSError):  # A run reports the stopped machine.
+                MachineContainer(layout, folder.name).start()
 
     def answer(self, request: dict[str, Any]) -> object:
         verb = request.pop("verb")
@@ -90,7 +92,4 @@ def _serve(server: _MachineServer, listener: socket.socket) -> None:
 
 if __name__ == "__main__":
     relay(socket.create_server(("", MACHINES_FETCHER_PORT)), FETCHER_PORT)
-    _serve(
-        _MachineServer(Layout.model_validate_json(Path(sys.argv[1]).read_bytes())),
-        socket.socket(fileno=sys.stdin.fileno()),
-    )
+    _serve(_MachineServer(Layout.read(sys.argv[1])), socket.socket(fileno=sys.stdin.fileno()))

@@ -6,7 +6,6 @@ Like a cloud VM image, it has no container runtime and no Kubernetes.
 import hashlib
 import platform
 import shutil
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +17,8 @@ from stackwire_engine.tools.sources import (
     run_step,
 )
 from stackwire_engine.tools.tool import Tool
-from stackwire_sandbox.layout import MACHINES_FETCHER, MACHINES_GATEWAY
+from stackwire_sandbox.images import registry_hosts
+from stackwire_sandbox.layout import MACHINES_FETCHER, MACHINES_GATEWAY, write_files
 
 _INSTALLED = "systemd,openssh-server,sudo,curl,ca-certificates,iproute2,procps,mount"
 _INSTALLABLE = "haproxy iptables conntrack"
@@ -30,8 +30,6 @@ _HOOKS = (
     f'mkdir -p "$1/{_PACKAGES}" && mv "$1"/var/cache/apt/archives/*.deb "$1/{_PACKAGES}"',
 )
 _UNITS = "usr/lib/systemd/system"
-# containerd 1.6 does not know `_default`.
-_REGISTRIES = ("_default", "docker.io", "registry.k8s.io", "ghcr.io", "quay.io", "gcr.io")
 _FILES = {
     f"{_UNITS}/default.target": "[Unit]\nWants=multi-user.target\n",
     f"{_UNITS}/multi-user.target": "[Unit]\nWants=sshd.service\n",
@@ -52,10 +50,8 @@ _FILES = {
     "etc/resolv.conf": f"nameserver {MACHINES_GATEWAY}\n",
     "etc/apt/sources.list": f"deb [trusted=yes] file:/{_PACKAGES} ./\n",
     **{
-        f"etc/containerd/certs.d/{registry}/hosts.toml": (
-            f'server = "{MACHINES_FETCHER}"\n[host."{MACHINES_FETCHER}"]\n'
-        )
-        for registry in _REGISTRIES
+        f"etc/containerd/certs.d/{name}": text
+        for name, text in registry_hosts(MACHINES_FETCHER).items()
     },
 }
 _MMDEBSTRAP = Tool("mmdebstrap", ("--version",), ("0.8", "2"), (Debian(("mmdebstrap",)),))
@@ -105,12 +101,6 @@ MACHINE_SYSTEM = Tool(
     (_Bootstrap(),),
     "The sandbox can create machines only on Debian and Ubuntu, and needs their package servers.",
 )
-
-
-def write_files(root: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
 
 
 def _suite() -> str:

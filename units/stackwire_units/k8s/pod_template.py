@@ -254,7 +254,7 @@ def _env_entry(
         )
     else:
         endpoint = pod_context.inputs.endpoints[str(value.endpoint)]
-    return {"name": name, "value": _address_text(name, endpoint, value.value)}
+    return {"name": name, "value": address_text(name, endpoint, value.value)}
 
 
 def _env_from_entry(given: EnvFrom, source: KeyValues) -> Manifest:
@@ -274,7 +274,7 @@ def _service_endpoint(service: Service, wanted: int | str | None, place: Placeme
     return L4Endpoint(host=host, port=port) if port else L3Endpoint(host=host)
 
 
-def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
+def address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
     template = f"{{{form}}}" if form in ADDRESS_PARTS else form
     if not isinstance(endpoint, L4Endpoint):
         if "{port}" in template:

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import pulumi
 
 from stackwire import Context, Late, Secret, StackwireError, suggest
+from stackwire.image import Image
 from stackwire.k8s import (
     Container,
     Deployment,
     ExposableWorkload,
+    SecretObject,
     ServiceSettings,
     StatefulSet,
     WorkloadUnit,
@@ -49,12 +51,13 @@ from stackwire_units.kit import (
     secret_manifest,
 )
 
+C = TypeVar("C", bound=Container)
 _HANDOVER_MANAGER = "stackwire-handover"
 
 
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
-    args = ctx.args
     inputs = ctx.inputs
+    args = _with_wired_images(ctx.args, inputs)
     workload = (
         _with_args_applied(inputs.existing, args)
         if inputs.existing
@@ -142,6 +145,7 @@ def deploy_workload(
     args = with_default_variables(args, inputs.connections)
     ca_name = f"{args.name or ctx.id}-stackwire-ca"
     args, inputs, ca_files = with_ca_files(objects, Placement.of(workload), ca_name, args, inputs)
+    inputs, pull_secrets = _with_pull_secrets(objects, workload, args.name or ctx.id, inputs)
     is_patch = inputs.existing is not None
     pod_context = PodContext(
         Placement.of(workload),
@@ -153,7 +157,7 @@ def deploy_workload(
     if policies and not args.job.label_pods:
         cause = "the workload needs network policies, but they cannot select its unlabelled pods"
         raise StackwireError(cause, "Remove `job.label_pods: false`.")
-    dependencies: list[Any] = [*after, *policies, *ca_files]
+    dependencies: list[Any] = [*after, *policies, *ca_files, *pull_secrets]
     main = workload.containers[0]
     secrets: Mapping[str, bytes | Late[Secret]] = {
         **_secret_variables(args, main),
@@ -205,6 +209,38 @@ def deploy_workload(
     return objects.main(
         body, *dependencies, autoscaler and _hand_over_replicas(objects, body, autoscaler)
     )
+
+
+def _with_wired_images(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> WorkloadUnit.Args:
+    def with_image(container: C, image: Image | None) -> C:
+        return container.model_copy(update={"image": image.reference}) if image else container
+
+    others = {
+        group: {
+            name: with_image(container, inputs.images.get(name))
+            for name, container in getattr(args, group).items()
+        }
+        for group in ("containers", "init_containers")
+    }
+    return with_image(args, inputs.image).model_copy(update=others)
+
+
+def _with_pull_secrets(
+    objects: Objects, workload: ExposableWorkload, name: str, inputs: WorkloadUnit.Inputs
+) -> tuple[WorkloadUnit.Inputs, list[Applied]]:
+    """Create a pull secret for each registry of the wired images, and add it to the inputs."""
+    images = filter(None, [inputs.image, *inputs.images.values()])
+    configs = dict.fromkeys(image.pull_config for image in images if image.pull_config)
+    secrets = list(inputs.pull_secrets)
+    applied = []
+    for number, config in enumerate(configs, start=1):
+        secret = f"{name}-pull" + f"-{number}" * (number > 1)
+        data = {".dockerconfigjson": config}
+        kind = "kubernetes.io/dockerconfigjson"
+        applied.append(objects.apply(secret_manifest(workload.namespace, secret, data, kind)))
+        located = Placement.of(workload).located(secret)
+        secrets.append(SecretObject(**located, keys=list(data), checksum=""))
+    return inputs.model_copy(update={"pull_secrets": secrets}), applied
 
 
 def _hand_over_replicas(

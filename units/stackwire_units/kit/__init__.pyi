@@ -9,6 +9,7 @@ from .k8s.api import Forbidden as Forbidden
 from .k8s.api import Live as Live
 from .k8s.api import api_for as api_for
 from .k8s.deletion import ServerPod as ServerPod
+from .k8s.health import service_connector as service_connector
 from .k8s.health import watch_cluster as watch_cluster
 from .k8s.health import watch_object as watch_object
 from .k8s.helm.install import HelmRelease as HelmRelease
@@ -30,6 +31,7 @@ from .k8s.patches import patch_manager as patch_manager
 from .k8s.patches import patch_object as patch_object
 from .k8s.placement import Placement as Placement
 from .k8s.placement import look_up as look_up
+from .k8s.pod_access import helper_pod as helper_pod
 from .k8s.pod_access import offer_access as offer_access
 from .k8s.secret_data import checksum as checksum
 from .k8s.secret_data import random_text as random_text

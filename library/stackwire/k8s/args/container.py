@@ -355,7 +355,7 @@ class Hook(Model):
 
 class Container(Model):
     image: Late[Image] | None = None
-    """The image to run. Required, unless an existing workload is patched."""
+    """The image to run. Required, unless an image is wired or an existing workload is patched."""
     pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
     """When the image is pulled. By default Always for the tag `latest`, and otherwise IfNotPresent.
     """

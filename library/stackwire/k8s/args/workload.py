@@ -3,6 +3,7 @@
 from typing import Literal
 
 from stackwire import Duration, Late
+from stackwire.image import Image
 from stackwire.k8s.args.container import Container, InitContainer, PodSecurity
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
 from stackwire.k8s.args.pod import (
@@ -42,6 +43,12 @@ from stackwire.net import L3Endpoint
 
 
 class PodInputs(PlacedInputs):
+    image: Image | None = None
+    """A built image to run in the main container, instead of the `image` arg. The pods get the
+    image by digest, and get its registry's pull secret.
+    """
+    images: dict[str, Image] = {}
+    """Built images for the `containers` and `init_containers` of the same names."""
     config: dict[str, KeyValues] = {}
     """ConfigMaps and Secrets that `env`, `env_from` and `mounts` can refer to by name."""
     volumes: dict[str, Volume] = {}

@@ -16,7 +16,7 @@ import urllib3
 
 from stackwire import Credential, Deferred, Health, Lookout, Member, StackwireError
 from stackwire.contract.health import shared_by_lookouts, watchtower_of
-from stackwire.k8s import Cluster
+from stackwire.k8s import Cluster, Service
 from stackwire_units.kit.k8s.api import Api, Live, api_for, served_version
 from stackwire_units.kit.k8s.pod_access import LOOPBACK, PortForward
 from stackwire_units.kit.k8s.waits import (
@@ -75,6 +75,21 @@ def watch_object(
     watcher.report()
     if verdict:
         Thread(target=watcher.report_every_minute, daemon=True).start()
+
+
+def service_connector(
+    lookout: Lookout[Any], service: Service, port: int
+) -> Callable[[], socket.socket]:
+    """Return a function that connects to a Service's port, through a pod that is ready."""
+    kubeconfig = service.cluster.kubeconfig
+
+    def connect() -> socket.socket:
+        path = f"/api/v1/namespaces/{service.namespace}/services/{service.name}"
+        if not (live := api_for(kubeconfig).get(path)):
+            raise StackwireError(f"Service {service.name} is gone")
+        return _PortForwarder.of(lookout, kubeconfig).connect("Service", live, port)
+
+    return connect
 
 
 def health_of(kind: str, name: str, live: Live | None, pods: list[Live]) -> Health:

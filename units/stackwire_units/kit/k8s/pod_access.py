@@ -193,12 +193,15 @@ def helper_pod(
     api = api_for(kubeconfig)
     labels = {_HELPER_LABEL: _label_for(purpose)}
     idle = {"command": ["sh", "-c", f"trap exit TERM; sleep {seconds} & wait"]}
-    pod = template["spec"] | {
-        "containers": [container | idle for container in template["spec"]["containers"]],
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "terminationGracePeriodSeconds": 5,
-    }
+    pod = (
+        {"automountServiceAccountToken": False}
+        | template["spec"]
+        | {
+            "containers": [container | idle for container in template["spec"]["containers"]],
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 5,
+        }
+    )
     spec = {
         "template": merged(template, {"metadata": {"labels": labels}}) | {"spec": pod},
         "backoffLimit": 0,

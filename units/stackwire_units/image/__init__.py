@@ -1,0 +1,1 @@
+"""The programs of `image.build` and `image.registry`."""
