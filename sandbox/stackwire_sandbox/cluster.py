@@ -47,11 +47,11 @@ _COREFILE = """.:53 {{
   }}
 }}
 """
-# containerd runs `runc create` in the folder of the container's config.json.
-_REMOVE_CGROUPS = """import json
-spec = json.load(open("config.json"))
+_REMOVE_CGROUPS = """import json, sys
+file = sys.argv[sys.argv.index("--bundle") + 1] + "/config.json"
+spec = json.load(open(file))
 spec["linux"].update(cgroupsPath="", resources=None)
-print(json.dumps(spec), file=open("config.json", "w"), flush=True)
+print(json.dumps(spec), file=open(file, "w"), flush=True)
 """
 
 
@@ -330,7 +330,7 @@ def _wrap_runc(layout: Layout) -> None:
     runc = shlex.quote(str(layout.programs["runc"]))
     wrapper = layout.data / "bin" / "runc"
     wrapper.write_text(
-        f'#!/bin/sh\ncase " $* " in *" create "*) {edit} || exit;; esac\nexec {runc} "$@"\n'
+        f'#!/bin/sh\ncase " $* " in *" create "*) {edit} "$@" || exit;; esac\nexec {runc} "$@"\n'
     )
     wrapper.chmod(0o755)
 

@@ -13,7 +13,7 @@ from stackwire_sandbox import isolation
 from stackwire_sandbox.layout import write_files
 from tests.support.project import instance
 
-PODMAN = Tool("podman", ("--version",), None, (Conda("podman", "5.8"),))
+PODMAN = Tool("podman", ("--version",), None, (Conda("podman", "5.8", extras=("netavark",)),))
 SERVE = 'CMD ["/bin/busybox", "httpd", "-f", "-vv", "-p", "8080", "-h", "/site"]\n'
 
 _FILES = {
@@ -75,7 +75,7 @@ def private_podman(folder, monkeypatch):
     prefix = program.parents[1]
     helpers = [str(prefix / name) for name in ("bin", "lib/podman", "libexec/podman")]
     files = {
-        "containers.conf": "[containers]\ndefault_ulimits = []\n"
+        "containers.conf": '[containers]\ndefault_ulimits = []\nnetns = "slirp4netns"\n'
         '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
         f'helper_binaries_dir = {json.dumps(helpers)}\ntmp_dir = "{folder}/tmp"\n',
         "storage.conf": f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/root"\n'

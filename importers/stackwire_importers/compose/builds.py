@@ -91,5 +91,5 @@ def _secrets(project: ComposeProject, entries: list[str | Args], graph_folder: P
             reference = {"file": os.path.relpath(path, graph_folder.resolve())}
         else:
             reference = {"env": definition["environment"]}
-        secrets[named.get("target", named["source"])] = reference
+        secrets[named.get("target") or named["source"]] = reference
     return secrets
