@@ -108,6 +108,8 @@ class Draft:
     files: dict[str, bytes] = field(default_factory=dict)
     """The contents of the extra files to write, by path relative to the graph's folder."""
     notes: list[str] = field(default_factory=list)
+    blockers: list[str] = field(default_factory=list)
+    """What the user must do before the graph can work."""
 
     def of_kinds(self, *kinds: str) -> Iterator[tuple[ObjectKey, Manifest]]:
         return ((key, manifest) for key, manifest in self.objects.items() if key.kind in kinds)
@@ -148,6 +150,12 @@ class Draft:
             "args": non_empty(own_name | args | metadata),
         }
         self.names[key] = name
+        return name
+
+    def add_placed(self, wanted: str, unit: str, args: Args) -> str:
+        """Add an instance in the cluster's default namespace, and return its name."""
+        name = self.fresh_name(wanted, unit.rpartition(".")[2])
+        self.instances[name] = {"unit": unit, "inputs": {"cluster": "cluster"}, "args": args}
         return name
 
     def add_inline(self, key: ObjectKey, workload: ObjectKey, arg: str, args: Args) -> None:

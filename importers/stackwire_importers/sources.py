@@ -10,7 +10,7 @@ from typing import Any
 
 from stackwire import Invalid
 from stackwire.document.files import TextError, decode_text, read_text
-from stackwire.document.nodes import YamlMap, parse
+from stackwire.document.nodes import YamlMap, YamlNode, parse
 from stackwire.kit.manifests import (
     SourcedManifest,
     errors_located_in,
@@ -34,7 +34,8 @@ class Sources:
 
     on_progress: Callable[[str], None]
     manifests: list[SourcedManifest] = field(default_factory=list)
-    compose_files: list[tuple[Path, YamlMap]] = field(default_factory=list)
+    compose_files: list[tuple[Path, str]] = field(default_factory=list)
+    """Each Compose file, with its text."""
     notes: list[str] = field(default_factory=list)
     is_installed: bool = False
     """Whether the manifests come from an installed Helm release, whose install hooks have run."""
@@ -93,6 +94,9 @@ class Sources:
     def _add_text(self, text: str, origin: str, file: Path | None) -> None:
         errors: list[TextError] = []
         documents = parse(text, errors)
+        if file and any(map(_is_compose, documents)):
+            self.compose_files.append((file, text))
+            return
         if repeats := errors:
             documents = parse(text, errors := [], last_key_wins=True)
             if errors:
@@ -102,9 +106,6 @@ class Sources:
                 for repeat in repeats
             ]
         for document in documents:
-            if file and isinstance(document, YamlMap) and _is_compose(document):
-                self.compose_files.append((file, document))
-                continue
             for content in objects_in(document):
                 self._fix_generated_name(content)
                 if problem := manifest_fault(content):
@@ -155,5 +156,6 @@ def _files_in(path: Path) -> Iterable[Path]:
     return files
 
 
-def _is_compose(document: YamlMap) -> bool:
-    return "services" in document.values and "kind" not in document.values
+def _is_compose(document: YamlNode) -> bool:
+    keys = document.values.keys() if isinstance(document, YamlMap) else set[str]()
+    return bool(keys & {"services", "include", "volumes", "networks"}) and "kind" not in keys

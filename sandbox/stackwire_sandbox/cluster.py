@@ -245,11 +245,11 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
     daemons.wait_for("containerd", Path(_RUNTIME_SOCKET).exists)
     layer = images.busybox_layer(layout.programs["busybox"])
     archive = folder / "image.tar"
-    for name, command in (
-        (images.PAUSE_IMAGE, images.PAUSE_COMMAND),
-        (images.BUSYBOX_IMAGE, ("sh",)),
+    for names, command in (
+        ([images.PAUSE_IMAGE], images.PAUSE_COMMAND),
+        (images.BUSYBOX_IMAGES, ("sh",)),
     ):
-        images.write_image(archive, [name], layer, command)
+        images.write_image(archive, names, layer, command)
         subprocess.run([*ctr_command(layout), "images", "import", archive], check=True)
     archive.unlink()
 

@@ -17,7 +17,7 @@ from typing import IO
 from stackwire.document.files import write_atomically
 from stackwire_engine.system import tools_folder
 
-BUSYBOX_IMAGE = "docker.io/library/busybox:stable"
+BUSYBOX_IMAGES = ["docker.io/library/busybox:stable", "docker.io/library/busybox:stable-musl"]
 CONTROL_PLANE_IMAGE = "localhost/control-plane:sandbox"
 PAUSE_IMAGE = "localhost/pause:1"
 PAUSE_COMMAND = ("sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 86400 & wait; done")

@@ -1,8 +1,8 @@
 """Builds substitutes for well-known images whose registry cannot be reached.
 
 A `CondaImage` combines busybox, the host's C library and conda-forge packages. It has the official
-image's programs on PATH, its user and its default command, but not its entry point script. A
-`NodeImage` replaces an image that kubeadm's nodes run.
+image's programs on PATH, its user and its default command. Only those of PostgreSQL and
+Gitea have an entry point script. A `NodeImage` replaces an image that kubeadm's nodes run.
 """
 
 import io
@@ -25,6 +25,7 @@ from stackwire_engine.tools.catalogue import (
 from stackwire_engine.tools.sources import Conda, ProgressCallback, install_packages
 from stackwire_engine.tools.tool import Tool
 from stackwire_sandbox.images import (
+    BUSYBOX_IMAGES,
     PAUSE_COMMAND,
     ImageCache,
     add_file,
@@ -68,7 +69,40 @@ pg_config --configure | grep -q with-icu || for argument; do
   case $argument in --locale-provider=icu|--icu-locale=*) ;; *) set -- "$@" "$argument";; esac
 done
 exec {_PREFIX}/bin/initdb "$@"
-"""
+""",
+    "usr/local/bin/docker-entrypoint.sh": """#!/bin/sh
+set -eu
+case $1 in -*) set -- postgres "$@";; esac
+[ "$1" = postgres ] || exec "$@"
+export PGDATA="${PGDATA:-/var/lib/postgresql/data}"
+if [ "$(id -u)" = 0 ]; then
+  export POSTGRES_PASSWORD="${POSTGRES_PASSWORD:-$(cat "$POSTGRES_PASSWORD_FILE")}"
+  mkdir -p "$PGDATA" && chown -R postgres: "$PGDATA" && chmod 700 "$PGDATA"
+  exec su -p -s /bin/sh postgres -c 'exec "$0" "$@"' "$0" "$@"
+fi
+if [ ! -s "$PGDATA/PG_VERSION" ]; then
+  user=${POSTGRES_USER:-postgres}
+  printf '%s\\n' "$POSTGRES_PASSWORD" >/dev/shm/password
+  initdb --username="$user" --pwfile=/dev/shm/password ${POSTGRES_INITDB_ARGS:-}
+  rm /dev/shm/password
+  echo "host all all all scram-sha-256" >>"$PGDATA/pg_hba.conf"
+  echo "listen_addresses = '*'" >>"$PGDATA/postgresql.conf"
+  echo "CREATE DATABASE \\"${POSTGRES_DB:-$user}\\"" | postgres --single template1
+fi
+exec "$@"
+""",
+}
+
+_GITEA = {
+    "usr/bin/entrypoint": """#!/bin/sh
+set -eu
+mkdir -p /data/git /data/gitea/conf && chown -R git: /data/git /data/gitea
+exec su -p -s /bin/sh git -c 'exec "$0" "$@"' "$@"
+""",
+    "usr/local/bin/gitea": f"""#!/bin/sh
+export USER=git HOME=/data/git GITEA_WORK_DIR=/data/gitea GITEA_CUSTOM=/data/gitea
+exec {_PREFIX}/bin/gitea "$@"
+""",
 }
 
 # conda-forge's packages include every library except these.
@@ -122,6 +156,7 @@ CONDA_IMAGES = {
         ("postgresql",),
         1,
         ("postgres",),
+        entry_point=("docker-entrypoint.sh",),
         user=("postgres", 999),
         files=_POSTGRES,
         stop_signal="SIGINT",
@@ -131,6 +166,13 @@ CONDA_IMAGES = {
     ),
     "docker.io/valkey/valkey": CondaImage(
         ("valkey-server",), 1, ("valkey-server",), user=("valkey", 999)
+    ),
+    "docker.io/library/redis": CondaImage(
+        ("redis-server",),
+        1,
+        # The official image is built with protected mode switched off.
+        ("redis-server", "--protected-mode", "no", "--dir", "/data"),
+        user=("redis", 999),
     ),
     "docker.io/library/rabbitmq": CondaImage(
         ("rabbitmq-server",),
@@ -148,6 +190,9 @@ CONDA_IMAGES = {
     "docker.io/alpine/kubectl": CondaImage(("kubernetes-client",), 2, (), ("kubectl",)),
     "docker.io/library/nginx": CondaImage(
         ("nginx",), 1, ("nginx", "-g", "daemon off;"), user=("nginx", 101), files=_NGINX
+    ),
+    "docker.io/gitea/gitea": CondaImage(
+        ("gitea",), 2, ("gitea", "web"), ("/usr/bin/entrypoint",), ("git", 1000), _GITEA
     ),
     "docker.io/library/traefik": CondaImage(("traefik",), 2, ("traefik",)),
     "docker.io/library/python": CondaImage(("python",), 2, ("python3",)),
@@ -211,7 +256,7 @@ def node_image(name: str) -> NodeImage | None:
     """Return the substitute for a Kubernetes system image, given as `name:tag`, or None."""
     if found := _KUBERNETES.fullmatch(name):
         return NodeImage(kubernetes_tool(found[1], found[2]), has_iptables=found[1] == "kube-proxy")
-    if name == "docker.io/library/busybox:stable":
+    if name in BUSYBOX_IMAGES:
         return NodeImage(settings={"Cmd": ("sh",)})
     return {
         "registry.k8s.io/etcd": NodeImage(RECENT_ETCD),

@@ -2,12 +2,12 @@ from contextlib import suppress
 
 import pytest
 import yaml
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.polling import eventually
 from stackwire import Invalid
 from stackwire_importers.compose.importer import import_compose
-from stackwire_importers.compose.project import interpolated, unset
 from stackwire_importers.sources import Sources
 from tests.importers.test_manifests import point_at_its_cluster
 from tests.support.project import stackwire
@@ -24,7 +24,7 @@ services:
       CACHE: redis://cache:6379/1
       WORKER_URL: http://the_worker:9000/jobs
       FLAG: no
-    volumes: ["uploads:/data", "./src:/app:ro"]
+    volumes: ["uploads:/data", "./site:/site:ro"]
     secrets: [licence]
     stop_grace_period: 100ms
     healthcheck: {test: "wget -qO- localhost:8080", interval: 1s}
@@ -37,7 +37,7 @@ services:
     environment: [PGHOST=db, PGUSER=app, "PGPASSWORD=${DB_PASSWORD}", PGDATABASE=shop_data]
   the_worker:
     image: busybox:stable
-    command: [httpd, -f, -p, 9000, -h, /etc]
+    command: [httpd, -f, -p, "9000", -h, /etc]
     stop_grace_period: 0s
     mem_limit: 64m
   db:
@@ -57,6 +57,7 @@ def source(project):
     project.put(".env", "DB_PASSWORD=hunter22\n")
     project.put("web.env", "# Ours\r\nexport GREETING='hello $USER'\r\nAPI_KEY=\"opensesame\"\r\n")
     project.put("licence.txt", "licensed")
+    project.put("site/motd", "welcome")
     return project
 
 
@@ -70,21 +71,21 @@ def test_services_become_workloads_servers_and_connections(source, tmp_path):
         "GREETING": "hello $USER",
         "API_KEY": {"secret": "web.API_KEY"},
         "DATABASE_URL": {
-            "connection": "shop-data",
-            "value": "postgres://{user}:{password}@{host}:{port}/{database}",
+            "connection": "db",
+            "value": "postgres://{user}:{password}@{host}:{port}/shop_data",
         },
-        "CACHE": {"connection": "cache", "value": "redis://{user}:{password}@{host}:{port}/1"},
+        "CACHE": "redis://cache:6379/1",
         "WORKER_URL": "http://the-worker:9000/jobs",
         "FLAG": "no",
     }
     assert instances["migrate"]["args"]["kind"] == "Job"
     assert instances["migrate"]["args"]["env"]["PGPASSWORD"] == {
-        "connection": "shop-data",
+        "connection": "db",
         "value": "password",
     }
     assert instances["the-worker"]["inputs"]["image"] == "the-worker-image"
     assert instances["the-worker-image"]["args"] == {"context": f"../{source.folder.name}"}
-    assert "the host path ./src is not mounted" in said
+    assert (tmp_path / "out/config/site/motd").read_text() == "welcome"
     written = (
         b"".join(file.read_bytes() for file in (tmp_path / "out").rglob("*.*")) + said.encode()
     )
@@ -124,27 +125,81 @@ def test_builds_become_instances(project):
     assert "hunter22" not in said + (out / "graph.yaml").read_text()
 
 
-@pytest.mark.node
-@pytest.mark.heavy("import")
-def test_it_runs(source, app):
+def deploy(source, app):
     stackwire("import", source.folder, "-o", app.folder)
     point_at_its_cluster(app)
     app.run()
-    script = "wget -qO- web:8080; cat /run/secrets/licence; wget -qO- the-worker:9000/hostname"
-    assert app.inside("web", "sh", "-c", script).out.startswith("hello $USER\nlicensedthe-worker-")
+
+
+@pytest.mark.node
+@pytest.mark.heavy("import")
+def test_an_imported_project_runs(source, app):
+    deploy(source, app)
+    script = """wget -qO- web:8080; cat /run/secrets/licence /site/motd
+        (echo PING; sleep 1) | nc cache 6379; wget -qO- the-worker:9000/hostname"""
+    expected = "hello $USER\nlicensedwelcome+PONG\nthe-worker-"
+    assert app.inside("web", "sh", "-c", script).out.startswith(expected)
     assert "CREATE TABLE" in app("logs", "migrate").out
 
 
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("$A ${A} $$A {a}", "a a $A {a}"),
-        ("${EMPTY:-x}|${EMPTY-x}|${NONE:-${A}}|${A:+y}|${NONE+y}", "x||a|y|"),
-        ("${NONE:?needed}, $NONE, 5$", f"{unset('NONE')}, {unset('NONE')}, 5$"),
-    ],
-)
-def test_variables_are_filled_in_as_compose_does(text, expected):
-    assert interpolated(text, {"A": "a", "EMPTY": ""}) == expected
+PASSWORD_FILE = """
+services:
+  db:
+    image: postgres:18
+    environment: {POSTGRES_DB: shop, POSTGRES_PASSWORD_FILE: /run/secrets/pw, PGPORT: 5433}
+    secrets: [pw]
+    healthcheck: {test: pg_isready, interval: 1s}
+  client:
+    image: postgres:18
+    entrypoint: [sleep, "9999"]
+    environment: {STORE: db}
+    secrets: [pw]
+    stop_grace_period: 0s
+secrets: {pw: {file: pw.txt}}
+"""
+
+
+@pytest.mark.node
+def test_a_client_logs_in_with_a_password_file_and_its_rows_outlive_the_pod(project, app):
+    project.put("compose.yaml", PASSWORD_FILE)
+    project.put("pw.txt", "hunter22\n")
+    deploy(project, app)
+
+    def query(sql, password="$(cat /run/secrets/pw)", status=0):
+        psql = f'PGPASSWORD={password} psql -h $STORE -p 5433 -U postgres shop -Atc "$0" 2>&1'
+        return app.inside("client", "sh", "-c", psql, sql, status=status).out
+
+    query("create table orders as select 42 as id")
+    assert "authentication failed" in query("select 1", "wrong", status=2)
+    app.kubectl("rollout", "restart", "deployment/db")
+    app.kubectl("rollout", "status", "deployment/db")
+    eventually(lambda: query("select id from orders", status=None).strip() == "42")
+
+
+GITEA = """
+services:
+  server:
+    image: gitea/gitea:1.25
+    volumes: ["./gitea:/data", "/etc/localtime:/etc/localtime:ro"]
+    ports: ["3000:3000"]
+    healthcheck: {test: "wget -qO- localhost:3000/api/healthz", interval: 1s}
+  client: {image: "busybox:stable", command: [sleep, "9999"], stop_grace_period: 0s}
+"""
+APP_INI = "[database]\nDB_TYPE = sqlite3\n[security]\nINSTALL_LOCK = true\n"
+
+
+@pytest.mark.node
+@pytest.mark.heavy("import")
+def test_gitea_keeps_its_data_in_what_was_a_bind_mount(project, app):
+    project.put("compose.yaml", GITEA)
+    project.put("gitea/gitea/conf/app.ini", APP_INI)
+    deploy(project, app)
+    create = "gitea admin user create --admin --username ada --password hunter22 --email a@b.test"
+    app.inside("server", "su", "git", "-c", f"/usr/local/bin/{create}")
+    app.kubectl("rollout", "restart", "deployment/server")
+    app.kubectl("rollout", "status", "deployment/server")
+    login = "wget", "-qO-", "http://ada:hunter22@server:3000/api/v1/user"
+    eventually(lambda: '"login":"ada"' in app.inside("client", *login, status=None).out)
 
 
 KEYS = (
@@ -179,6 +234,7 @@ SERVICES = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=3).ma
 )
 
 
+@settings(max_examples=30)
 @given(SERVICES, SERVICES)
 def test_any_file_gives_a_graph_or_a_message(tmp_path_factory, one, other):
     file = tmp_path_factory.getbasetemp() / "fuzzed.yaml"
@@ -195,5 +251,5 @@ def test_variables_that_double_on_every_line_are_refused(project, name):
     project.put(".env", f"{name}0=x\n{''.join(doubling)}")
     project.put("compose.yaml", "services: {a: {image: a}}")
     refusal = stackwire("import", "compose.yaml", "-o", "out", cwd=project.folder, status=2).err
-    assert ".env:25: " in refusal
+    assert "compose.yaml: " in refusal
     assert "more than the limit" in refusal

@@ -8,7 +8,9 @@ import yaml
 
 from tests.support.project import stackwire
 
-DB = {"image": "postgres:18", "environment": {"POSTGRES_PASSWORD": "p", "POSTGRES_DB": "shop"}}
+LOGIN = {"POSTGRES_USER": "flow", "POSTGRES_PASSWORD": "hunter22"}
+DB = {"image": "postgres:18", "environment": LOGIN}
+CLIENT = {"DB_HOST": "db", "DB_USER": "flow", "DB_PASSWORD": "hunter22"}
 
 
 class Imported(NamedTuple):
@@ -23,13 +25,16 @@ class Imported(NamedTuple):
 
 @pytest.fixture
 def imported(project, tmp_path):
-    def run(app, dot_env="", sections=None, **others):
+    def run(app, dot_env="", sections=None, files=None, **others):
         services = {"app": {"image": "a:1"} | app} | others
         project.put("compose.yaml", {"services": services} | (sections or {}))
         project.put(".env", dot_env)
+        for name, text in (files or {}).items():
+            project.put(name, text)
         out = tmp_path / "out"
         said = stackwire("import", project.folder, "-o", out).out
-        stackwire("check", out)
+        if "will not work" not in said:
+            stackwire("check", out)
         files = (file.read_bytes() for file in out.rglob("*") if file.is_file())
         instances = yaml.safe_load((out / "graph.yaml").read_text())["instances"]
         return Imported(said, instances, b"".join(files) + said.encode())
@@ -39,7 +44,7 @@ def imported(project, tmp_path):
 
 def test_a_secret_is_in_clear_nowhere(imported):
     app = {
-        "command": "serve --token=${API_TOKEN} --next=${NEXT_TOKEN} ftp://me:hunter22@far/ $$(ID)",
+        "command": "serve --token=${API_TOKEN} --n=${NEXT_TOKEN:?} ftp://me:hunter22@far/ $$(ID)",
         "healthcheck": {"test": ["CMD", "probe", "${API_TOKEN}"]},
         "environment": {
             "JAVA_OPTS": "-Dt=${API_TOKEN}",
@@ -49,63 +54,124 @@ def test_a_secret_is_in_clear_nowhere(imported):
         "configs": ["settings"],
     }
     configs = {"configs": {"settings": {"content": "key: ${API_TOKEN}"}}}
+    app["environment"]["EMPTY_TOKEN"] = "${EMPTY_TOKEN}"
     result = imported(app, "API_TOKEN=hunter22\n", configs)
     assert b"hunter22" not in result.everything
     assert result.app["args"] == [
         "serve",
-        "--token=$(API_TOKEN)",
-        "--next=$(NEXT_TOKEN)",
-        "$(SECRET_URL)",
+        "--token=$(SECRET_API_TOKEN)",
+        "--n=$(NEXT_TOKEN)",
+        "ftp://me:$(SECRET_API_TOKEN)@far/",
         "$$(ID)",
     ]
     assert result.app["env"]["PASSWORD_MIN_LENGTH"] == "12"
     assert result.instances["settings"]["unit"] == "k8s.secret"
-    assert "Run `stackwire secret set app.NEXT_TOKEN`" in result.said
+    assert "Run `stackwire secret set NEXT_TOKEN`" in result.said
 
 
-def test_a_command_takes_a_servers_url_from_its_connection(imported):
-    result = imported({"command": "sh -c 'migrate postgresql://u:p@db/shop; psql -h db'"}, db=DB)
-    assert result.app["args"][-1] == "migrate $(DB_URL); psql -h db"
-    assert result.app["env"] == {"DB_URL": {"connection": "shop"}}
-    assert re.search("app: .* db, .*new credentials", result.said)
-
-
-def test_only_a_servers_own_variables_lead_to_it_and_each_to_its_database(imported):
-    environment = {
-        "DB_HOST": "db",
-        "DB_NAME": "other",
-        "DB_PASSWORD": "",
-        "POSTGRES_PASSWORD": "p",
-        "SPRING_DATASOURCE_URL": "jdbc:postgresql://db/third",
-        "SPRING_DATASOURCE_USERNAME": "postgres",
-        "ADMIN_PASSWORD": "p",
-        "MAIL_USERNAME": "root",
-        "REDIS_HOST": "cache",
-        "REDIS_PASSWORD": "q",
-        "REDIS_DB": "2",
-    }
-    cache = {"image": "redis", "command": "redis-server --requirepass q"}
-    env = imported({"environment": environment}, db=DB, cache=cache).app["env"]
-    connected = {name: value["connection"] for name, value in env.items() if "connection" in value}
-    assert connected == {
-        **dict.fromkeys(["DB_HOST", "DB_NAME", "DB_PASSWORD", "POSTGRES_PASSWORD"], "other"),
-        **dict.fromkeys(["SPRING_DATASOURCE_URL", "SPRING_DATASOURCE_USERNAME"], "third"),
-        **dict.fromkeys(["REDIS_HOST", "REDIS_PASSWORD"], "cache"),
+def test_a_plain_database_becomes_a_server_if_every_client_can_use_its_connection(imported):
+    result = imported({"environment": CLIENT | {"DB_NAME": "flow"}}, db=DB)
+    assert result.instances["db"]["unit"] == "postgres.server"
+    assert result.app["env"] == {
+        "DB_HOST": {"connection": "db", "value": "host"},
+        "DB_USER": {"connection": "db", "value": "user"},
+        "DB_PASSWORD": {"connection": "db", "value": "password"},
+        "DB_NAME": "flow",
     }
 
 
 @pytest.mark.parametrize(
-    ("service", "unit", "version"),
+    ("app", "db"),
     [
-        ({"image": "postgres:17", "command": "sh -c 'pg_dump -U postgres'"}, "k8s.workload", None),
-        ({"image": "postgres:17", "command": "postgres -c fsync=off"}, "postgres.server", "17"),
-        ({"image": "mysql:8.0", "command": "--skip-log-bin"}, "mysql.server", "8.0"),
-        ({"image": "mysql:5.7"}, "mysql.server", None),
+        ({"environment": {"STORE_SEEDS": "db", "STORE_PWD": "hunter22"}}, {}),
+        ({"environment": {"DSN": "flow:hunter22@tcp(db:5432)/flow"}}, {}),
+        ({"environment": {"DB_HOST": "db"}}, {}),
+        ({"depends_on": ["db"]}, {}),
+        ({"environment": CLIENT, "command": "psql -h db"}, {}),
+        ({"environment": CLIENT}, {"environment": LOGIN | {"PGPORT": "5433"}}),
+        ({"environment": CLIENT}, {"environment": LOGIN | {"POSTGRES_INITDB_ARGS": "-k"}}),
+        ({"environment": CLIENT}, {"command": "postgres -c wal_level=logical"}),
+        ({"environment": CLIENT}, {"image": "postgres:12"}),
     ],
 )
-def test_a_servers_image_is_a_server_unless_it_runs_a_client(imported, service, unit, version):
-    body = imported({}, other=service).instances["other"]
-    assert (body["unit"], body.get("args", {}).get("version")) == (unit, version)
+def test_any_other_database_stays_a_workload_with_its_password_and_a_volume(imported, app, db):
+    result = imported(app, db=DB | db)
+    server = result.instances["db"]
+    assert server["unit"] == "k8s.workload"
+    assert server["args"]["env"].keys() == (DB | db)["environment"].keys()
+    assert result.instances[server["inputs"]["volumes"][0]]["unit"] == "k8s.volume"
+    assert b"hunter22" not in result.everything
+
+
+def test_bind_mounts_become_volumes_and_config_maps(imported):
+    volumes = ["./data:/var/lib/mysql", "/cache", "./my.cnf:/etc/my.cnf", "./conf:/etc/app:ro"]
+    files = {"my.cnf": "[mysqld]", "conf/a.ini": "a", "conf/deep/b.ini": "b"}
+    result = imported({"volumes": volumes, "user": "1000:50"}, files=files)
+    assert result.app["mounts"] == {
+        "/var/lib/mysql": {"source": "data", "copy_from": "image"},
+        "/cache": {"source": "app-cache", "copy_from": "image"},
+        "/etc/my.cnf": {"source": "my-cnf", "sub_path": "my.cnf"},
+        "/etc/app": "conf",
+    }
+    assert {result.instances[name]["unit"] for name in ("data", "app-cache")} == {"k8s.volume"}
+    assert result.app["volumes"]["conf"]["items"].keys() == {"a.ini", "deep/b.ini"}
+    assert result.app["pod_security"]["fs_group"] == 50
+
+
+def test_what_the_graph_cannot_work_without_is_said_first(imported):
+    volumes = ["/var/run/docker.sock:/var/run/docker.sock", "./gone.yml:/etc/gone.yml"]
+    heading, socket, file, *_ = imported({"volumes": volumes}).said.splitlines()
+    assert "will not work" in heading
+    assert "docker.sock" in socket
+    assert "./gone.yml does not exist" in file
+
+
+def test_a_variable_without_a_value_is_unset_or_empty_as_in_compose(imported):
+    result = imported({"environment": ["LOG_LEVEL", "SMTP_PASSWORD", "MODE=${MODE}"]})
+    assert result.app["env"] == {"MODE": ""}
+    assert re.search("empty .*: MODE", result.said)
+
+
+def test_a_shared_network_makes_a_sidecar_and_a_one_shot_service_a_job(imported):
+    back = {"image": "b:1", "network_mode": "service:app"}
+    seed = {"image": "c:1", "restart": "on-failure"}
+    result = imported({}, back=back, seed=seed)
+    assert result.app["containers"]["back"]["image"] == "b:1"
+    assert result.instances["seed"]["args"]["kind"] == "Job"
+
+
+def test_includes_resets_and_env_files_are_read_as_compose_reads_them(imported):
+    files = {
+        "more/compose.yaml": "services: {more: {image: 'm:1'}}",
+        "compose.override.yaml": "services: {app: {ports: !reset []}}",
+        "app.env": 'MODE: fast\nQUOTED="a\\nb" # comment\n',
+    }
+    sections = {"include": ["more/compose.yaml"]}
+    result = imported({"ports": ["80:80"], "env_file": "app.env"}, "", sections, files)
+    assert result.instances["more"]["args"]["image"] == "m:1"
+    assert result.app["env"] == {"MODE": "fast", "QUOTED": "a\nb"}
+    assert "ports" not in result.app
+
+
+def test_coolify_variables_become_generated_secrets_and_routes(imported):
+    environment = [
+        "SERVICE_FQDN_APP_3000",
+        "BASE=${SERVICE_URL_APP}/x",
+        "KEY=${SERVICE_HEX_64_KEY}",
+        "DSN=${SERVICE_USER_DB}:${SERVICE_PASSWORD_DB}@far",
+    ]
+    inline = {"type": "bind", "source": "./a.conf", "target": "/a.conf", "content": "inline text"}
+    result = imported({"environment": environment, "volumes": [inline], "exclude_from_hc": True})
+    assert result.instances["generated"]["args"]["generated"] == {
+        "SERVICE_HEX_64_KEY": {"length": 64, "format": "hex"},
+        "SERVICE_USER_DB": 16,
+        "SERVICE_PASSWORD_DB": 32,
+    }
+    assert result.app["env"]["DSN"] == "$(SERVICE_USER_DB):$(SERVICE_PASSWORD_DB)@far"
+    assert result.app["env"]["BASE"] == "${{ vars.scheme }}://app.${{ vars.domain }}/x"
+    route = {"hosts": ["app.${{ vars.domain }}"], "port": 3000}
+    assert result.instances["app-route"]["args"] == route
+    assert b"inline text" in result.everything
 
 
 def test_hosts_in_configs_are_renamed_wired_and_opened(imported):
@@ -118,7 +184,7 @@ def test_hosts_in_configs_are_renamed_wired_and_opened(imported):
     assert content.replace("api_v1", "api-v1").encode() in result.everything
     assert result.instances["app"]["inputs"]["services"] == ["api-v1"]
     assert result.instances["api-v1"]["args"]["ports"] == [8080, 80]
-    assert re.search("app: .*api_v1.*host name.*api-v1", result.said)
+    assert re.search("api_v1: .*host name.*api-v1", result.said)
 
 
 def test_nothing_is_dropped_in_silence(imported, project):
@@ -128,21 +194,38 @@ def test_nothing_is_dropped_in_silence(imported, project):
         "command": ["once"],
         "restart": "no",
         "secrets": ["store"],
-        "volumes": [{"source": "old", "target": "/data", "volume": {"subpath": "mine"}}],
-        "deploy": {"mode": "global", "resources": {"reservations": {"devices": [{"count": 1}]}}},
+        "volumes": [
+            {"type": "volume", "source": "old", "target": "/data", "volume": {"subpath": "mine"}}
+        ],
+        "deploy": {
+            "mode": "global",
+            "resources": {"reservations": {"devices": [{"capabilities": ["gpu"]}]}},
+        },
     }
     sections = {"volumes": {"old": {"external": True}}, "secrets": {"store": {"file": "store.jks"}}}
     result = imported(app, sections=sections)
     assert result.app["command"] == ["once"]
-    assert result.app["mounts"]["/data"] == {"source": "old", "sub_path": "mine"}
+    assert result.app["mounts"]["/data"] == {
+        "source": "old",
+        "sub_path": "mine",
+        "copy_from": "image",
+    }
     assert result.instances["store"]["args"] == {"base64": {"store": {"secret": "store"}}}
     for words in ("`deploy.mode`", "reservations.devices`", "`external`", "`kind: Job`"):
         assert words in result.said
 
 
 @pytest.mark.parametrize(
-    ("port", "words"), [("${PORT}", "which `.env` does not set"), ("1-999", "1 to 100 ports")]
+    ("service", "words"),
+    [
+        ({"ports": ["eighty"]}, "eighty"),
+        ({"expose": ["${PORT:?}"]}, "is not a port"),
+        ({"depends_on": ["gone"]}, "'gone'"),
+        ({"env_file": "gone.env"}, "gone.env"),
+        ({"imag": "a"}, "imag"),
+    ],
 )
-def test_a_port_that_cannot_be_taken_is_named(project, tmp_path, port, words):
-    project.put("compose.yaml", {"services": {"app": {"image": "a:1", "ports": [port]}}})
+def test_a_wrong_setting_is_named(project, tmp_path, service, words):
+    project.put("compose.yaml", {"services": {"app": {"image": "a:1"} | service}})
     assert words in stackwire("import", project.folder, "-o", tmp_path / "out", status=2).err
+    assert not (tmp_path / "out").exists()

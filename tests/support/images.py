@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 import subprocess
 from contextlib import contextmanager
@@ -74,8 +75,10 @@ def private_podman(folder, monkeypatch):
     program = PODMAN.ensure(print).path
     prefix = program.parents[1]
     helpers = [str(prefix / name) for name in ("bin", "lib/podman", "libexec/podman")]
+    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    ulimits = [f"{name}={resource.getrlimit(limit)[1]}" for name, limit in limits.items()]
     files = {
-        "containers.conf": '[containers]\ndefault_ulimits = []\nnetns = "slirp4netns"\n'
+        "containers.conf": f'[containers]\ndefault_ulimits = {ulimits}\nnetns = "slirp4netns"\n'
         '[engine]\ncgroup_manager = "cgroupfs"\nevents_logger = "none"\n'
         f'helper_binaries_dir = {json.dumps(helpers)}\ntmp_dir = "{folder}/tmp"\n',
         "storage.conf": f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/root"\n'

@@ -299,9 +299,11 @@ def import_(
         advice.append("Set `context` on the instance `cluster` to your kubeconfig context.")
     if sources.manifests:
         advice.append("To take over objects that are already running, deploy with --adopt '*'.")
-    click.echo(
-        escape_controls("\n".join([*draft.notes, f"Wrote {path}: {written}.", " ".join(advice)]))
-    )
+    lines = [*draft.notes, f"Wrote {path}: {written}.", " ".join(advice)]
+    if draft.blockers:
+        heading = "The graph will not work until you have done the following:"
+        lines = [heading, *(f"  {blocker}" for blocker in draft.blockers), "", *lines]
+    click.echo(escape_controls("\n".join(lines)))
 
 
 def _checked_prefix(word: str) -> str:

@@ -395,6 +395,20 @@ CRANE = Tool(
         ),
     ),
 )
+COMPOSE = Tool(
+    "docker-compose",
+    ("version",),
+    ("5", "6"),
+    (
+        Conda("docker-compose", "5.5.1"),
+        _github_release(
+            "docker/compose",
+            "5.5.1",
+            f"docker-compose-{{os}}-{_MACHINE.replace('arm64', 'aarch64')}",
+            "{archive}.sha256",
+        ),
+    ),
+)
 TOOLS = {
     tool.name: tool
     for tool in (
@@ -405,6 +419,7 @@ TOOLS = {
         TRAEFIK_CRDS,
         BUILDAH,
         CRANE,
+        COMPOSE,
     )
 }
 

@@ -1,49 +1,67 @@
 """Converts a Compose service's `build` to an instance of `image.build`."""
 
 import os
-import re
 from pathlib import Path
 
-from stackwire import Secret
-from stackwire_importers.compose.project import UNSET, ComposeProject, Service
+from stackwire_importers.compose.placeholders import PLACEHOLDER
+from stackwire_importers.compose.project import ComposeProject, Service
+from stackwire_importers.compose.variables import ProjectSecrets
 from stackwire_importers.draft import Args, Draft, instance_name, non_empty
 from stackwire_importers.secret_detection import looks_secret
 
 _KEYS = {"context", "dockerfile", "dockerfile_inline", "target", "args", "secrets", "platforms"}
-_REMOTE_CONTEXT = re.compile(r"[a-z]+://|git@|github\.com/")
 
 
 def add_build(
-    draft: Draft, project: ComposeProject, name: str, service: Service, graph_folder: Path
+    draft: Draft, project: ComposeProject, secrets: ProjectSecrets, name: str, graph_folder: Path
 ) -> str | None:
     """Add an instance that builds the service's image, and return the instance's name.
 
     Services with equal builds share an instance. Returns None if the context is not a folder.
     """
-    build = (
-        service["build"] if isinstance(service["build"], dict) else {"context": service["build"]}
-    )
-    if _REMOTE_CONTEXT.match(build.get("context", ".")):
+    service: Service = project.services[name]
+    build = service["build"]
+    if not Path(context := build["context"]).is_absolute():
         return None
-    context = project.path(build.get("context", ".")).resolve()
+
+    def relative(path: str) -> str:
+        return os.path.relpath(Path(path).resolve(), graph_folder.resolve())
+
     dockerfile = build.get("dockerfile")
     if inline := build.get("dockerfile_inline"):
         file = f"{instance_name(name)}.Dockerfile"
         draft.files[file] = inline.encode()
-        dockerfile = os.path.relpath(graph_folder.resolve() / file, context)
-    build_args, secret_args = _build_args(draft, project, name, build.get("args") or {})
-    args = non_empty(
-        {
-            "context": os.path.relpath(context, graph_folder.resolve()),
-            "dockerfile": dockerfile,
-            "target": build.get("target"),
-            "build_args": build_args,
-            "secrets": secret_args | _secrets(project, build.get("secrets") or [], graph_folder),
-            "platform": service.get("platform") or next(iter(build.get("platforms") or ()), None),
-        }
-    )
+        dockerfile = os.path.relpath(graph_folder.resolve() / file, Path(context).resolve())
+    build_args: Args = {}
+    build_secrets: Args = {}
+    for key, value in build.get("args", {}).items():
+        if not (looks_secret(key, value) or secrets.occur_in(value)):
+            build_args[key] = value
+            continue
+        # An image's history reveals its build args.
+        is_known = not PLACEHOLDER.search(value)
+        build_secrets[key] = secrets.stored(f"build.{key}", value) if is_known else {"env": key}
+        draft.blockers.append(
+            f"{name}: the build arg {key} is now a build secret. In the Dockerfile, replace its "
+            f"ARG with `RUN --mount=type=secret,id={key},env={key} …`"
+        )
+    for entry in build.get("secrets", ()):
+        definition = project.tree.get("secrets", {}).get(entry["source"], {})
+        build_secrets[entry.get("target") or entry["source"]] = (
+            {"file": relative(definition["file"])}
+            if "file" in definition
+            else {"env": definition.get("environment", entry["source"])}
+        )
+    args = {
+        "context": relative(context),
+        "dockerfile": None if dockerfile == "Dockerfile" else dockerfile,
+        "target": build.get("target"),
+        "build_args": build_args,
+        "secrets": build_secrets,
+        "platform": service.get("platform") or next(iter(build.get("platforms", ())), None),
+    }
     draft.notes += [f"{name}: `build.{key}` was left out" for key in sorted(build.keys() - _KEYS)]
-    body = {"unit": "image.build", "args": args}
+    body = {"unit": "image.build", "args": non_empty(args)}
     equal = (instance for instance, other in draft.instances.items() if other == body)
     if not (instance := next(equal, None)):
         instance = draft.fresh_name(f"{name}-image", "build")
@@ -52,44 +70,3 @@ def add_build(
             f"{instance}: outside the sandbox, wire an `image.registry` to its input `registry`"
         )
     return instance
-
-
-def _build_args(
-    draft: Draft, project: ComposeProject, name: str, written: Args | list[str]
-) -> tuple[Args, Args]:
-    """Return the plain build args, and the secret ones, which an image's history would reveal."""
-    if isinstance(written, list):
-        pairs = (entry.partition("=") for entry in written)
-        written = {key: value if equals else None for key, equals, value in pairs}
-    plain: Args = {}
-    secrets: Args = {}
-    for key, text in written.items():
-        value = project.variables.get(key) if text is None else project.revealed(text)
-        if value is None:
-            continue  # As in Compose, the Dockerfile's default applies.
-        if not (looks_secret(key, value) or project.uses_secret_variable(text or "")):
-            plain[key] = value
-            continue
-        stored = f"build.{key}"
-        secrets[key] = {"env": key} if UNSET.search(value) else {"secret": stored}
-        if not UNSET.search(value):
-            draft.secrets[stored] = Secret(value)
-        draft.notes.append(
-            f"{name}: the build arg {key} is now a build secret. In the Dockerfile, replace its "
-            f"ARG with `RUN --mount=type=secret,id={key},env={key} …`"
-        )
-    return plain, secrets
-
-
-def _secrets(project: ComposeProject, entries: list[str | Args], graph_folder: Path) -> Args:
-    secrets: Args = {}
-    for entry in entries:
-        named: Args = entry if isinstance(entry, dict) else {"source": entry}
-        definition = project.tree["secrets"][named["source"]]
-        if "file" in definition:
-            path = project.path(definition["file"]).resolve()
-            reference = {"file": os.path.relpath(path, graph_folder.resolve())}
-        else:
-            reference = {"env": definition["environment"]}
-        secrets[named.get("target") or named["source"]] = reference
-    return secrets

@@ -81,6 +81,7 @@ from .routes import HttpRouteUnit as HttpRouteUnit
 from .routes import TcpRouteUnit as TcpRouteUnit
 from .service import ServiceUnit as ServiceUnit
 from .storage import ConfigMapUnit as ConfigMapUnit
+from .storage import GeneratedValue as GeneratedValue
 from .storage import SecretUnit as SecretUnit
 from .storage import VolumeUnit as VolumeUnit
 from .tls import Acme as Acme

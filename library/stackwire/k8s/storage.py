@@ -2,18 +2,28 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
 import stackwire
-from stackwire import OWN_INSTANCE, Invalid, Late, Remark, Secret
+from stackwire import OWN_INSTANCE, Invalid, Late, Model, Remark, Secret
 from stackwire.k8s.args.locations import Foresee, location_fields
 from stackwire.k8s.args.pod import Storage
 from stackwire.k8s.entities import ConfigMap, SecretObject, Volume
 from stackwire.kit import DataKey, InlineSecretArgs, PlacedArgs, PlacedInputs, PlacedUnit
 
 _MAX_BYTES = 1 << 20
+_Length = Annotated[int, Field(ge=8, le=1024)]
+
+
+class GeneratedValue(Model):
+    """A random value that a Secret generates."""
+
+    length: _Length = 32
+    """The number of characters. For `base64`, the number of bytes that are encoded."""
+    format: Literal["alphanumeric", "hex", "base64"] = "alphanumeric"
+    """The characters that the value consists of."""
 
 
 class ConfigMapUnit(
@@ -84,10 +94,10 @@ class SecretUnit(
         """The Secret's values, by key: `{password: {secret: db-password}}`."""
         base64: dict[DataKey, Late[Secret]] = {}
         """Binary values, by key. Each refers to a secret that is stored base64-encoded."""
-        generated: dict[DataKey, Annotated[int, Field(ge=8, le=1024)]] = {}
-        """Keys that get a random alphanumeric value, with its length: `{password: 32}`. A value is
-        generated once. If the Secret already has a value, for example because it was adopted, that
-        value is kept until `stackwire rotate`.
+        generated: dict[DataKey, _Length | GeneratedValue] = {}
+        """Keys that get a random value. A number is the length of an alphanumeric value:
+        `{password: 32}`. A value is generated once. If the Secret already has a value, for example
+        because it was adopted, that value is kept until `stackwire rotate`.
         """
         type: str | None = None
         """The Secret's type, such as `kubernetes.io/dockerconfigjson`. By default, Opaque."""

@@ -444,9 +444,17 @@ def _container_errors(main: str, args: WorkloadArgs, inputs: WorkloadInputs) -> 
         elif container.image is not None and is_wired:
             cause = "the container has both an `image` arg and a wired image"
             yield Invalid(cause, "Remove the arg or the wire.", (*at, "image"))
+        for folder, mount in container.mounts.items():
+            if mount.copy_from and mount.source in inputs.config:
+                cause = f"`copy_from` cannot write to the ConfigMap or Secret '{mount.source}'"
+                yield Invalid(cause, "Mount a volume instead.", (*at, "mounts", folder))
+            elif mount.copy_from and container.image is None and not is_wired:
+                cause = "`copy_from` needs the container's image"
+                yield Invalid(cause, "Set `image`.", (*at, "mounts", folder))
         references: list[tuple[ArgPath, str, list[str], str]] = [
-            (("mounts", path), mount.source, sources, "config` or `volumes")
+            (("mounts", path), source, sources, "config` or `volumes")
             for path, mount in container.mounts.items()
+            for source in mount.sources
         ]
         references += [
             (("env_from",), source.config, list(inputs.config), "config")
@@ -583,7 +591,7 @@ def _unused_wires(
         files.config for volume in args.volumes.values() for files in (volume, *volume.projected)
     }
     for container in containers:
-        read |= {mount.source for mount in container.mounts.values()}
+        read |= {source for mount in container.mounts.values() for source in mount.sources}
         read |= {source.config for source in container.env_sources}
         read |= {
             source.config for source in container.env.values() if isinstance(source, EnvSource)

@@ -145,7 +145,7 @@ def test_pods_pull_with_the_registrys_pull_secret(app, tmp_path, monkeypatch):
     app.prefix = COMMAND, "sandbox", "exec", "--"
     write_site(app, "private")
     code = instance("image.build", {"registry": "registry"}, context="app")
-    stranger = placed("k8s.workload", image={"from": "code.image.reference"}, patience=0)
+    stranger = placed("k8s.workload", image="${{ from.code.image.reference }}", patience=0)
     stranger["args"]["pull_policy"] = "Always"
     server = subprocess.Popen([*app.prefix, *registry_command(tmp_path, port)])
     try:

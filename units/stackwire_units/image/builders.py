@@ -177,16 +177,15 @@ class _Buildah(Builder):
             "containers.conf": f"[engine]\nhelper_binaries_dir = {json.dumps(helpers)}\n",
             "storage.conf": '[storage]\ndriver = "overlay"\n',
             "registries.conf": _registries(self.store.docker_hub_mirror),
-            "containers/auth.json": self.store.login,
+            "auth.json": _with_docker_logins(self.store.login),
         }
-        (folder / "containers").mkdir(exist_ok=True)
         for name, text in files.items():
             (folder / name).write_text(text)
         variables = {
             "CONTAINERS_CONF": str(folder / "containers.conf"),
             "CONTAINERS_STORAGE_CONF": str(folder / "storage.conf"),
             "CONTAINERS_REGISTRIES_CONF": str(folder / "registries.conf"),
-            "XDG_CONFIG_HOME": str(folder),  # Adds auth.json to the user's `docker login`.
+            "REGISTRY_AUTH_FILE": str(folder / "auth.json"),
             "TMPDIR": str(self.store.work_folder),
         }
         layers = self.store.work_folder
@@ -237,6 +236,20 @@ def _is_running(engine: str) -> bool:
     return (
         bool(shutil.which(engine)) and not subprocess.run(command, capture_output=True).returncode
     )
+
+
+def _with_docker_logins(login: str) -> str:
+    """Add the user's `docker login` to a registry's login, because buildah reads only one file."""
+    file = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker", "config.json")
+    try:
+        docker = json.loads(file.read_bytes()) if file.exists() else {}
+    except (OSError, ValueError) as error:
+        raise Invalid(f"{file} cannot be read: {error}", "Correct or remove the file.") from None
+    own = json.loads(login).get("auths", {})
+    helpers = {
+        host: name for host, name in docker.get("credHelpers", {}).items() if host not in own
+    }
+    return json.dumps({"auths": docker.get("auths", {}) | own, "credHelpers": helpers})
 
 
 def _registries(docker_hub_mirror: str | None) -> str:

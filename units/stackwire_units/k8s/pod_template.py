@@ -29,6 +29,7 @@ from stackwire.k8s.entities import is_named
 from stackwire.kit import canonical_quantity
 from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint
 from stackwire_units.k8s.storage import volume_source
+from stackwire_units.k8s.volume_copies import TOOLS_VOLUME, copying_containers
 from stackwire_units.kit import Manifest, Placement, present
 
 _TUN_VOLUME = "tun-device"
@@ -109,7 +110,7 @@ def pod_spec(
             "os": scheduling.os and {"name": scheduling.os},
             "initContainers": [
                 _container_manifest(name, container, pod_context)
-                for name, container in args.init_containers.items()
+                for name, container in (copying_containers(args) | args.init_containers).items()
             ],
             "containers": [
                 _container_manifest(name, container, pod_context)
@@ -398,7 +399,7 @@ def _toleration(toleration: Toleration) -> Manifest:
 
 def _volumes(args: WorkloadUnit.Args, main: str, pod_context: PodContext) -> Iterator[Manifest]:
     """Yield the pod's volumes, once for each source, even if several containers mount it."""
-    containers = containers_of(args, main).values()
+    containers = [*containers_of(args, main).values(), *copying_containers(args).values()]
     inputs = pod_context.inputs
     mounted = dict.fromkeys(
         mount.source for container in containers for mount in container.mounts.values()
@@ -406,6 +407,8 @@ def _volumes(args: WorkloadUnit.Args, main: str, pod_context: PodContext) -> Ite
     for name in dict.fromkeys([*args.volume_order, *mounted, *args.volumes]):
         if claim := inputs.volumes.get(name):
             yield {"name": name, "persistentVolumeClaim": {"claimName": claim.name}}
+        elif name == TOOLS_VOLUME:
+            yield {"name": name, "emptyDir": {}}
         elif name not in args.claims:
             volume = args.volumes.get(name) or PodVolume(config=name)
             yield {"name": name} | volume_source(volume, inputs.config)

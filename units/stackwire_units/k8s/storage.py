@@ -3,11 +3,13 @@
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from functools import partial
+from secrets import token_bytes, token_hex
 
 from stackwire import Context, Invalid, Late, Secret, when_known
 from stackwire.k8s import (
     ConfigMap,
     ConfigMapUnit,
+    GeneratedValue,
     KeyValues,
     PodVolume,
     Projection,
@@ -68,8 +70,14 @@ def secret(ctx: Context[SecretUnit]) -> SecretUnit.Outputs:
     }
     values |= {key: when_known(partial(_decoded, key), value) for key, value in args.base64.items()}
     values |= {
-        key: _generated_value(objects, place, name, key, length)
-        for key, length in args.generated.items()
+        key: _generated_value(
+            objects,
+            place,
+            name,
+            key,
+            GeneratedValue(length=form) if isinstance(form, int) else form,
+        )
+        for key, form in args.generated.items()
     }
     objects.main(
         secret_manifest(place.namespace, name, values, args.type), holds_data=bool(args.generated)
@@ -142,11 +150,13 @@ def volume_spec(storage: Storage) -> Manifest:
     )
 
 
-def _generated_value(objects: Objects, place: Placement, name: str, key: str, length: int) -> bytes:
+def _generated_value(
+    objects: Objects, place: Placement, name: str, key: str, form: GeneratedValue
+) -> bytes:
     ctx = objects.ctx
 
     def generate() -> str:
-        return value_in_use(ctx, place, name, key) or random_text(length)
+        return value_in_use(ctx, place, name, key) or _random_value(form)
 
     def should_keep(value: str) -> bool:
         """Return whether to keep a previously generated value.
@@ -160,12 +170,20 @@ def _generated_value(objects: Objects, place: Placement, name: str, key: str, le
     value = ctx.generated(f"key {key}", generate, keep=should_keep)
     # Keep the value even if `length` has changed. A database that was set up with it would reject a
     # new value.
-    if (kept := len(value.reveal())) != length:
+    if (kept := len(value.reveal())) != (length := len(_random_value(form))):
         ctx.warn(
             f"the generated value of {key} keeps its {kept} characters instead of {length}: run "
             "`stackwire rotate` to generate a new value"
         )
     return _as_bytes(value)
+
+
+def _random_value(form: GeneratedValue) -> str:
+    if form.format == "base64":
+        return b64encode(token_bytes(form.length)).decode()
+    return (
+        token_hex(form.length)[: form.length] if form.format == "hex" else random_text(form.length)
+    )
 
 
 def _as_bytes(value: Secret | str) -> bytes:

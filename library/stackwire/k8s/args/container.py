@@ -313,11 +313,27 @@ class Mount(Model):
     """Like `sub_path`, but with environment variables expanded: `$(POD_NAME)`."""
     propagation: Literal["None", "HostToContainer", "Bidirectional"] | None = None
     """Whether mounts below this path propagate between the node and the container."""
+    copy_from: str | None = None
+    """Fill an empty volume before the container starts. `image` copies the files and the owner of
+    the image's own folder, as Docker does. The name of a wired ConfigMap or Secret, or of an entry
+    in `volumes`, copies its files. The copy runs as root, with the image `busybox:stable-musl`.
+    """
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"source": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_a_known_folder(self) -> Self:
+        if self.copy_from and self.sub_path_expression:
+            raise Invalid("`copy_from` does not work with `sub_path_expression`", "Use `sub_path`.")
+        return self
+
+    @property
+    def sources(self) -> list[str]:
+        """The names of the mounted source, and of the source that `copy_from` names."""
+        return [self.source, *({self.copy_from or "image"} - {"image"})]
 
 
 class EnvFrom(Model):
