@@ -31,6 +31,7 @@ from stackwire.contract.provider import Provider, ProviderSettings
 from stackwire.contract.sandbox import SandboxInfo
 from stackwire.contract.secret import Credential, MayBeSensitive, Secret
 from stackwire.contract.unit import (
+    FROM_ARGS,
     OWN_INSTANCE,
     Args,
     Composite,
@@ -46,6 +47,7 @@ from stackwire.graph.load import load
 from stackwire.graph.model import Graph, Instance
 
 __all__ = [
+    "FROM_ARGS",
     "OWN_INSTANCE",
     "UNKNOWN",
     "Args",

@@ -57,6 +57,8 @@ def why_not_isolated() -> str:
     """Return why this process cannot create the node's namespaces, and the remedy. Else ''."""
     if sys.platform != "linux":
         return "Pods need Linux. Install and start Docker Desktop, or run `podman machine start`."
+    if not shutil.which("unshare"):
+        return "The program `unshare` is missing. Run `sudo apt install util-linux`."
     prefix = USER_NAMESPACE if os.geteuid() else ("unshare",)
     probe = [*prefix, "--net", "--pid", "--fork", "--mount-proc", "true"]
     done = subprocess.run(probe, capture_output=True, text=True)

@@ -161,14 +161,16 @@ class _Logs:
         watch = HealthWatch(graph, lambda _: None, self._refresh)
         watch.wait_for_reports()
         with self._lock:
-            earlier, self._watch = self._watch, watch
+            earlier = self._watch
+            self._watch = watch
         if earlier:
             earlier.close()
         self._refresh()
 
     def close(self) -> None:
         with self._lock:
-            watch, self._watch = self._watch, None
+            watch = self._watch
+            self._watch = None
             self._follower.follow(())
         if watch:
             watch.close()

@@ -131,7 +131,8 @@ def doctor(install: bool, as_json: bool) -> None:
     click.echo(
         f"Your age key {'is' if has_key else 'will be created on first use as'} {key_origin()}."
     )
-    state = "up" if is_up else "stopped" if control.is_created() else "down"
+    state = "stopped" if control.is_created() else "down"
+    state = "up" if is_up else state
     click.echo(f"The sandbox is {state}. It {'cannot' if no_node else 'can'} run pods here.")
     if no_node:
         click.echo(no_node)

@@ -9,8 +9,9 @@ from typing import Any
 from stackwire import Context, Credential, Secret, StackwireError, Unit, Wire
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.late import refuse_stringified_outputs
-from stackwire.contract.unit import program_of
-from stackwire.contract.wire import Wiring
+from stackwire.contract.model import ENTITIES, TYPE_KEY, Entity
+from stackwire.contract.unit import ports_from_args, program_of
+from stackwire.contract.wire import VALUE_PORT, Wiring, wires_in
 from stackwire.values.redaction import redact_tree
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
 
@@ -107,7 +108,17 @@ def wired_inputs(
         else:
             read = partial(required, port.name) if port.shape == "one" else value
             inputs[port.name] = read(wiring) if isinstance(wiring, Wire) else None
+    referenced = dict.fromkeys(wires_in(wires.get(VALUE_PORT)))
+    entities = [entity for wire in referenced for entity in _entities(value(wire))]
+    for port in ports_from_args(unit).values():
+        if fitting := [entity for entity in entities if _is_a(entity, port.entity)]:
+            inputs[port.name] = fitting
     return inputs
+
+
+def _is_a(entity: Tree, kind: type[Entity]) -> bool:
+    tag = entity.get(TYPE_KEY, "") if isinstance(entity, dict) else ""
+    return issubclass(ENTITIES.find(tag) or Entity, kind)
 
 
 def _entities(value: Tree) -> list[Tree]:

@@ -78,7 +78,8 @@ class Hosts:
             yield Mention(found[1], port or next(implied, None), bool(is_address))
 
     def rewritten(self, text: str, variable: str = "") -> str:
-        pieces, position = [], 0
+        pieces = []
+        position = 0
         for found in self._names_in(text, variable):
             if (name := self.in_cluster(found[1])) != found[1].lower():
                 pieces += [text[position : found.start(1)], name]

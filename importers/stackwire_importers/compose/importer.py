@@ -128,7 +128,8 @@ class _Conversion:
         yield from (("", text) for text in self._mounts.texts_of(name))
 
     def _add_workload(self, name: str) -> None:
-        draft, service = self._draft, self._services[name]
+        draft = self._draft
+        service = self._services[name]
         pod = Pod()
         main = self._container(name, pod)
         sidecars = {
@@ -156,7 +157,8 @@ class _Conversion:
         ]
 
     def _container(self, name: str, pod: Pod) -> Args:
-        service, hosts = self._services[name], self._hosts
+        service = self._services[name]
+        hosts = self._hosts
         connected: Args = {}
         for database in self._databases.values():
             if sources := database.sources(name):
@@ -174,7 +176,8 @@ class _Conversion:
             for key in ("entrypoint", "command")
         )
         if service.get("entrypoint") == []:
-            entry_point, arguments = arguments, []  # An empty entrypoint disables the image's own.
+            entry_point = arguments
+            arguments = []
         check = hosts.rewritten_command(containers.health_check_command(service))
         probe = check and containers.readiness_probe(service, variables.probe_command(check))
         env = connected | variables.env
@@ -270,7 +273,8 @@ class _Conversion:
 
     def _expose(self, name: str) -> None:
         """Create a Kubernetes Service for each of the workload's host names, and its routes."""
-        draft, hosts = self._draft, self._hosts
+        draft = self._draft
+        hosts = self._hosts
         instance = service_name(name)
         args = draft.instances[instance]["args"]
         if "kind" in args:

@@ -188,9 +188,11 @@ class Mounts:
         return not (self._is_on_node(mount["source"]) or self._is_code(name, mount))
 
     def _bind_mount(self, name: str, entry: Args, pod: Pod) -> Args:
-        source, target = Path(entry["source"]), entry["target"]
+        source = Path(entry["source"])
+        target = entry["target"]
         shown = self._shown(source)
-        notes, blockers = self._draft.notes, self._draft.blockers
+        notes = self._draft.notes
+        blockers = self._draft.blockers
         if self._is_code(name, entry):
             notes.append(
                 f"{name}: {shown} is not mounted at {target}, because the image is built from it. "
@@ -331,7 +333,8 @@ class Mounts:
         items: dict[str, dict[str, str]] = {}
         instances: dict[str, str] = {}
         for path, file in files.items():
-            path, text = path or str(file_name), file.text
+            path = path or str(file_name)
+            text = file.text
             has_secret = _KEY_FILE.search(path) or looks_secret(Path(path).stem, None)
             has_secret = is_secret or has_secret or self._secrets.occur_in(text or "")
             unit = "k8s.secret" if has_secret and file.content.strip() else "k8s.config-map"
@@ -344,7 +347,8 @@ class Mounts:
             is_password = is_secret and len((text or "").split()) == 1
             text = text if text is None or is_password else self._hosts.rewritten(text)
             if unit == "k8s.config-map":
-                part, value = "files", f"config/{name}/{entry}"
+                part = "files"
+                value = f"config/{name}/{entry}"
                 draft.files[value] = file.content if text is None else text.encode()
                 draft.instances[name]["args"].setdefault(part, {})[entry] = value
             else:

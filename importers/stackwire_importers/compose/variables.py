@@ -19,6 +19,7 @@ from stackwire_importers.secret_detection import (
 )
 
 _EXPANDED_BY_KUBERNETES = re.compile(rf"\$(?=\$|\([A-Z_][A-Z0-9_]*\)|{PLACEHOLDER.pattern})")
+_HOLDS_A_NAME = re.compile("(USER|NAME|LOGIN|DB|DATABASE|SCHEMA|HOST|BUCKET)$", re.IGNORECASE)
 _SHORTEST_SEARCHED_SECRET = 4
 
 
@@ -36,7 +37,7 @@ class ProjectSecrets:
             if value and is_secret_value(name, value) and not PLACEHOLDER.search(value)
         }
         # A password that is also a user's name, or the word `password`, would match too much.
-        names = {value for name, value in variables if not is_secret_value(name, value or "")}
+        names = {value for name, value in variables if _HOLDS_A_NAME.search(name)}
         self.names = {
             value: name
             for value, name in secrets.items()

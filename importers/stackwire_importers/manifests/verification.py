@@ -27,6 +27,7 @@ from stackwire_importers.manifests.cleaning import without_defaults
 from stackwire_importers.manifests.configuration import BINDINGS
 
 _SAME = object()
+_CHECKSUM = "stackwire/checksum"
 _OWN_LABELS = {"app.kubernetes.io/managed-by": "stackwire"}
 
 _PARTS = {
@@ -130,6 +131,8 @@ class _Verification:
                 for manifest in rendering.manifests[instance]
                 if ObjectKey.of(manifest)[::2] == key[::2]
             ]
+            if rendered and key.kind in WORKLOAD_KINDS:
+                self._adopt_checksum(key, rendered[0])
             found = without_defaults(rendered[0]) if rendered else None
             patch = (
                 _patch_between(_with_subject_namespaces(draft.objects[key], key), found)
@@ -148,6 +151,12 @@ class _Verification:
             else:
                 is_patched |= self._patch(key, patch, found)
         return is_patched
+
+    def _adopt_checksum(self, key: ObjectKey, rendered: Manifest) -> None:
+        """Move the checksum of a rendered pod to `adopted_checksum`, so that no pod restarts."""
+        annotations = _pod_annotations(rendered)
+        if _CHECKSUM in annotations.keys() - _pod_annotations(self._draft.objects[key]):
+            self._draft.args_of(key)["adopted_checksum"] = annotations.pop(_CHECKSUM)
 
     def _patch(self, key: ObjectKey, patch: Manifest, found: Manifest) -> bool:
         """Set an object's `patch` arg, and record a fallback if the patch would override an arg."""
@@ -201,6 +210,12 @@ def _arg_at(path: tuple[str | int, ...]) -> ArgPath:
     if len(keys) <= depth:
         return ()
     return keys[: depth + 1 + (keys[depth] in _COMPOUND_ARGS)]
+
+
+def _pod_annotations(manifest: Manifest) -> Manifest:
+    template = manifest["spec"].get("jobTemplate", manifest)["spec"]["template"]
+    annotations: Manifest = template.get("metadata", {}).get("annotations", {})
+    return annotations
 
 
 def _with_subject_namespaces(manifest: Manifest, key: ObjectKey) -> Manifest:

@@ -50,7 +50,7 @@ _NAMED_BY_PODS = (
     "RuntimeClass",
     "StorageClass",
 )
-_READ_BY_CONTROLLERS = ("ConfigMap", "Secret", "IngressClass", "GatewayClass", "CSIDriver")
+_READ_BY_CONTROLLERS = ("IngressClass", "GatewayClass", "CSIDriver")
 
 _HOST = re.compile(r"(?<![\w.-])([a-z][-a-z0-9]*+(?:\.[-a-z0-9]++)*+)(:[0-9]+)?(?![\w-])")
 _BEFORE_HOST = re.compile(
@@ -169,14 +169,7 @@ def _workload_dependencies(draft: Draft, workload: ObjectKey) -> list[ObjectKey]
     needs += [key for key in nearby if key.kind in (CRD, "PersistentVolume", "StorageClass")]
     if bindings:
         # A controller may read these through the API, and fail without them.
-        mounted = {
-            word
-            for _, manifest in draft.of_kinds(*WORKLOAD_KINDS)
-            for word in _strings_in(manifest["spec"])
-        }
-        needs += [
-            key for key in nearby if key.kind in _READ_BY_CONTROLLERS and key.name not in mounted
-        ]
+        needs += [key for key in nearby if key.kind in _READ_BY_CONTROLLERS]
         needs += [
             key for key, webhook in draft.of_kinds(*_WEBHOOKS) if _covers_only_custom_kinds(webhook)
         ]

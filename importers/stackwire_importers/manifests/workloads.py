@@ -3,9 +3,11 @@
 A workload's containers, volumes, autoscaler and disruption budget all become its args.
 """
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from stackwire.values.tree import leaves
 from stackwire_importers.draft import (
     Args,
     Draft,
@@ -60,7 +62,7 @@ def add_workload(draft: Draft, key: ObjectKey, workload: Manifest) -> None:
         **_pod_settings(pod),
         # The default of either arg would change the pod template, and restart adopted pods.
         "hardened": False,
-        "roll_on_change": False if wires.config else None,
+        "roll_on_change": False if wires.config and not _reads_generated_config(pod) else None,
     }
     if key.kind == "Deployment" and wires.volumes:
         # Keep Kubernetes' default. Stackwire's differs if there is a ReadWriteOnce volume.
@@ -103,6 +105,14 @@ def storage_args(claim: Manifest) -> Args:
     return (
         non_empty({"size": size, "access_modes": modes}) | further | labels_and_annotations(claim)
     )
+
+
+def _reads_generated_config(pod: Manifest) -> bool:
+    """Whether a pod names a ConfigMap or Secret whose name ends in kustomize's content hash.
+
+    Under kustomize, an edit changes that name, and so restarts the pod.
+    """
+    return any(re.search("-[245-9bcdfghkmt]{10}$", str(leaf)) for leaf in leaves(pod))
 
 
 def _list_if_unlabelled(wires: dict[str, str]) -> dict[str, str] | list[str]:

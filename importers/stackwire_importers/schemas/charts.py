@@ -30,6 +30,7 @@ from stackwire_importers.schemas.records import (
 )
 
 _PARAMETER = re.compile(r"^\s*#+ @param (\S+) (?:\[[^]]*\] )?(.*)", re.MULTILINE)
+_COMMENTED_KEY = re.compile(r"^[ \t]*#[-# \t]*([-.\w]+):", re.MULTILINE)
 
 _MAX_UNPACKED_BYTES = 100 * 1024 * 1024
 _HELM_TIMEOUT_SECONDS = 300
@@ -57,6 +58,7 @@ def chart_unit(
             version=metadata["version"],
             services=_roles_of_services(folder, name, helm),
             args=_args(folder, collector),
+            commented_keys=sorted(set(_commented_keys(folder))),
             **({"path": source.chart} if is_local(source) else location),
         )
     return source, definition
@@ -182,13 +184,25 @@ def _default_values(folder: Path) -> ChartDefault:
     """Return a chart's default values, including those of its subcharts."""
     own = _read_values_file(folder / "values.yaml")
     inner: dict[str, ChartDefault] = {}
+    for subchart in _subcharts(folder):
+        name = _chart_yaml_fields(subchart).get("name", subchart.name)
+        inner |= dict.fromkeys(_aliases(folder, name), _default_values(subchart))
+    return own.merged_over(ChartDefault({}, children=inner))
+
+
+def _commented_keys(folder: Path) -> Iterator[str]:
+    """Yield the keys that the values.yaml of a chart or a subchart shows in comments."""
+    if (file := folder / "values.yaml").exists():
+        yield from _COMMENTED_KEY.findall(read_text(file).text)
+    for subchart in _subcharts(folder):
+        yield from _commented_keys(subchart)
+
+
+def _subcharts(folder: Path) -> Iterator[Path]:
     for path in sorted((folder / "charts").glob("[!._]*")):
         if path.suffix == ".tgz" or (path / "Chart.yaml").is_file():
             with _as_folder(path) as subchart:
-                name = _chart_yaml_fields(subchart).get("name", path.name)
-                chart_defaults = _default_values(subchart)
-            inner |= dict.fromkeys(_aliases(folder, name), chart_defaults)
-    return own.merged_over(ChartDefault({}, children=inner))
+                yield subchart
 
 
 def _read_values_file(file: Path) -> ChartDefault:

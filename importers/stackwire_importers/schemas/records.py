@@ -212,7 +212,6 @@ class JsonSchemaReader:
             f"{doc} {_default_note(applied)}",
             required=is_needed or self._has_required_field_without_default(kind, chart_default),
             sensitive=schema.get("secret") is True,
-            has_preset=chart_default.value is not None,
         )
         if self._sends_defaults and default is not None:
             result["default"] = default

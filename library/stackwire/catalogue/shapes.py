@@ -22,7 +22,6 @@ from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
 from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
-from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Duration, Entity
 from stackwire.contract.secret import Secret
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, is_boolean
@@ -31,6 +30,8 @@ from stackwire.values.tree import to_tree
 _LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Set, abc.Collection)
 _MAPS = (dict, abc.Mapping, abc.MutableMapping)
 _WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", Path: "path"}
+WRITTEN_NULL = "<null>"
+"""Stands for a null in a field of Helm values, where None means that the field is unset."""
 SECRET_KEYS = ("secret", "env", "file")
 
 
@@ -168,9 +169,9 @@ class RecordField:
         return _field_docs(self.model).get(self.name, "")
 
     @property
-    def null_error(self) -> Invalid | None:
-        """The error to report if this field is set to null. None if null means the default."""
-        return next((rule for rule in self.info.metadata if isinstance(rule, Invalid)), None)
+    def keeps_null(self) -> bool:
+        """Whether a null in this field is read as `WRITTEN_NULL`, and not as an unset field."""
+        return WRITTEN_NULL in self.info.metadata
 
 
 def shape_of(annotation: Any) -> Shape:

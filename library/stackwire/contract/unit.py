@@ -23,6 +23,11 @@ from stackwire.contract.wire import Wire, Wiring, wires_in
 OWN_INSTANCE = Wire("", "")
 """In `Unit.review`, pass this to `foresee` to get the known fields of the reviewed instance."""
 
+FROM_ARGS = object()
+"""Marks a list field of `Inputs` that takes no wires: `Annotated[list[Service], FROM_ARGS]`. The
+field gets the entities of its type that `from` expressions in the instance's args read.
+"""
+
 Cardinality = Literal["one", "optional", "list", "map"]
 
 
@@ -116,8 +121,12 @@ class Outputs(_Ports):
     """The base of a unit's outputs. Each field holds entities that other instances can use."""
 
 
-def _ports(model: type[Model]) -> dict[str, Port]:
-    return {name: Port.declared(name, field) for name, field in model.model_fields.items()}
+def _ports(model: type[Model], *, from_args: bool = False) -> dict[str, Port]:
+    return {
+        name: Port.declared(name, field)
+        for name, field in model.model_fields.items()
+        if (FROM_ARGS in field.metadata) == from_args
+    }
 
 
 class Unit:
@@ -235,6 +244,10 @@ class Unit:
 
 def providers_of(unit: type[Unit]) -> tuple[Provider, ...]:
     return (KUBERNETES,) if unit._providers is None else unit._providers
+
+
+def ports_from_args(unit: type[Unit]) -> dict[str, Port]:
+    return _ports(unit.Inputs, from_args=True)
 
 
 def lookup_providers(lookup: type[Unit]) -> list[Provider]:

@@ -14,7 +14,7 @@ from pydantic_core import core_schema
 import stackwire
 from stackwire import Args, Entity, Invalid, Late, Model, Secret, Unit
 from stackwire.catalogue.definitions import Definition
-from stackwire.catalogue.shapes import SECRET_KEYS
+from stackwire.catalogue.shapes import SECRET_KEYS, WRITTEN_NULL
 from stackwire.contract.modules import import_location
 from stackwire.contract.secret import MayBeSensitive
 from stackwire.generated.schema import (
@@ -37,10 +37,6 @@ _SCALARS: dict[str, Any] = {
     "any": Any,
 }
 _UNCHECKED = GetPydanticSchema(lambda *_: core_schema.any_schema())
-NULL_VALUE_ERROR = Invalid(
-    "a null value is not passed to Helm, so the chart's default would still apply",
-    "Remove the value to use the default, or set a value that the chart treats as empty.",
-)
 
 # The builder for each kind of definition. Each is imported only when a graph uses it.
 _BUILDERS = {
@@ -136,6 +132,9 @@ class ModelBuilder:
         }
         for key, schema in fields.items():
             annotation = self._field_annotation(schema)
+            if self.is_chart and not issubclass(base, Args):
+                check = _only_checked_if(annotation, lambda value: value != WRITTEN_NULL)
+                annotation = Annotated[annotation, check, WRITTEN_NULL]
             if issubclass(base, Args) and (self.is_chart or holds_secrets(schema, self.records)):
                 annotation = Annotated[annotation, MayBeSensitive]
             namespace["__annotations__"][python_name(key)] = annotation
@@ -161,8 +160,7 @@ class ModelBuilder:
             annotation = annotation | self._annotation(schema["type"][1])
         if schema.get("is_single"):
             annotation = Annotated[annotation, Field(max_length=1)]
-        annotation = self._late(annotation if schema.get("required") else annotation | None)
-        return Annotated[annotation, NULL_VALUE_ERROR] if schema.get("has_preset") else annotation
+        return self._late(annotation if schema.get("required") else annotation | None)
 
     def _annotation(self, kind: Type) -> Any:
         match kind:

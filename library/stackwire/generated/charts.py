@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 import stackwire
-from stackwire import Duration, Invalid, Remark, Secret, Unit
+from stackwire import Invalid, Remark, Unit
 from stackwire.catalogue.definitions import Definition
 from stackwire.contract.errors import closest_match
 from stackwire.generated.builder import (
-    NULL_VALUE_ERROR,
     GeneratedUnit,
     ModelBuilder,
     declare_unit,
@@ -19,34 +18,18 @@ from stackwire.generated.builder import (
 )
 from stackwire.generated.schema import python_name, source_fields, to_source
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
-from stackwire.kit import DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
-from stackwire.kit.charts import CHART_PATH, secret_path_errors
-from stackwire.values.tree import leaves_by_path
+from stackwire.k8s.helm_release import ReleaseArgs, ReleaseInputs, release_errors
+from stackwire.kit import PlacedUnit
+from stackwire.kit.charts import CHART_PATH
 
 KeyPath = tuple[str | int, ...]
 
 
 class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", tools=["helm"]):
-    class Args(stackwire.Args):
-        __reads_as_kubectl__ = True
+    class Args(ReleaseArgs):
         __free_form_takes_secrets__ = True
 
-        name: DnsLabel | None = None
-        """The name of the Helm release. By default, the instance's id."""
-        namespace: DnsLabel | None = None
-        """An existing namespace to install into, if no namespace is wired. By default, the
-        cluster's default namespace.
-        """
-        secret_values: dict[str, Secret] = {}
-        """Secret Helm values, keyed by path as for `helm --set`. You can also put a secret directly
-        in `values`.
-        """
-        wait: bool = True
-        """Whether Helm waits until the release's objects are ready."""
-        patience: Annotated[Duration, Field(gt=0)] = 300
-        """How long Helm waits for the release's objects to become ready, and for each hook."""
-
-    class Inputs(PlacedInputs):
+    class Inputs(ReleaseInputs):
         pass
 
     class Outputs(stackwire.Outputs):
@@ -65,16 +48,11 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
-        yield from object_name_faults("release", instance_id, args.name)
-        values = to_source(args.values) or {}
-        yield from secret_path_errors(args.secret_values, values)
-        for path, leaf in leaves_by_path(values):
-            if leaf is None:
-                yield Invalid(NULL_VALUE_ERROR.cause, NULL_VALUE_ERROR.remedy, ("values", *path))
+        yield from release_errors(instance_id, args, inputs, to_source(args.values) or {})
 
     @classmethod
     def review(cls, args: Any, inputs: Any, foresee: Any) -> Iterator[Remark]:
-        yield from _likely_typos(args.values, ("values",))
+        yield from _likely_typos(args.values, ("values",), cls.details.get("commented_keys", []))
 
 
 class _LocalArgs(ChartUnit.Args):
@@ -109,16 +87,16 @@ def role_of(object_name: str, release: str, chart: str) -> str:
     return rest.strip("-").replace("-", "_")
 
 
-def _likely_typos(values: Any, path: KeyPath) -> Iterator[Remark]:
+def _likely_typos(values: Any, path: KeyPath, commented_keys: list[str]) -> Iterator[Remark]:
     """Warn about each unknown key in Helm values that closely resembles a key of the chart."""
     if not isinstance(values, BaseModel):
         return
     known = source_fields(values)
     for key in values.model_extra or ():
-        if near := closest_match(key, known, percent_alike=85):
+        if key not in commented_keys and (near := closest_match(key, known, percent_alike=85)):
             error = Invalid(
                 f"the chart has no value named '{key}'", f"Did you mean '{near}'?", (*path, key)
             )
             yield Remark(error, is_warning=True)
     for key in known:
-        yield from _likely_typos(getattr(values, python_name(key)), (*path, key))
+        yield from _likely_typos(getattr(values, python_name(key)), (*path, key), commented_keys)

@@ -15,6 +15,7 @@ from typing import Any, NotRequired, Required, TypeAlias, TypedDict
 from pydantic import BaseModel
 
 from stackwire import Entity, Secret, when_known
+from stackwire.catalogue.shapes import WRITTEN_NULL
 from stackwire.values.tree import Tree, map_leaves
 
 Type: TypeAlias = Any
@@ -35,8 +36,6 @@ class FieldSchema(TypedDict, total=False):
     """Whether the field is a list of blocks that also accepts a single block without the list."""
     default: Any
     """The value to send if the field is unset, as the provider expects its SDKs to do."""
-    has_preset: bool
-    """Whether the chart has a default for the field, which a null would be meant to remove."""
 
 
 class RecordSchema(TypedDict):
@@ -97,7 +96,7 @@ def to_source(value: Any, hide: Callable[[Any], Any] = lambda leaf: leaf) -> Tre
             given = when_known(lambda items: next(iter(items), None), given)
         given = schema.get("default") if given is None else given
         if given is not None:
-            fields[schema.get("sent_as", key)] = given
+            fields[schema.get("sent_as", key)] = None if given == WRITTEN_NULL else given
     return fields
 
 

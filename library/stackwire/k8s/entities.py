@@ -127,6 +127,16 @@ class Service(Namespaced, type="k8s.service"):
     cluster_ip: Late[str | None] = None
     """The Service's cluster IP, or None if the Service is headless."""
     load_balancer_addresses: Late[list[str]] = []
+    url: str = ""
+    """The Service's URL inside the cluster, with its port `http` or `https`, or its first port."""
+
+    @model_validator(mode="after")
+    def _set_url(self) -> Self:
+        name = next((name for name in ("http", "https", *self.ports) if name in self.ports), "")
+        port = self.ports[name].port if name else 80
+        scheme = "https" if name == "https" or port == 443 else "http"
+        vars(self)["url"] = f"{scheme}://{self.dns_name}:{port}"
+        return self
 
     @property
     def dns_name(self) -> str:

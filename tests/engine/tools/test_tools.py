@@ -128,7 +128,7 @@ def test_whatever_conda_forge_or_apt_may_lack_has_its_makers_release_as_a_source
         for each in TOOLS.values()
         if not any(one.origin == Release.origin for one in each.sources)
     ]
-    assert lacking == ["xtables-nft-multi", "busybox", "pg_dump", "mysqldump"]
+    assert set(lacking) == {"xtables-nft-multi", "busybox", "buildah", "pg_dump", "mysqldump"}
 
 
 def test_a_damaged_download_installs_nothing(site, tmp_path):

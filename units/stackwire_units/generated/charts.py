@@ -8,6 +8,7 @@ from stackwire.generated.schema import to_source
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
 from stackwire.kit.charts import path_text
 from stackwire.values.tree import leaves_by_path, map_leaves
+from stackwire_units.k8s.chart_wires import install_wired_release
 from stackwire_units.k8s.entities import service_from_manifest, workload_from_manifest
 from stackwire_units.k8s.waits import load_balancer_addresses
 from stackwire_units.kit import (
@@ -15,7 +16,6 @@ from stackwire_units.kit import (
     InstalledRelease,
     Manifest,
     Placement,
-    install_release,
     offer_access,
 )
 
@@ -27,7 +27,7 @@ def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
     details = unit.details
     place = Placement.chosen(ctx)
     release = _release(details, ctx)
-    installed = install_release(ctx, place, release)
+    installed = install_wired_release(ctx, place, release)
     manifests = [
         manifest
         for manifest in installed.objects

@@ -214,7 +214,8 @@ class _Output:
 
     def add(self, line: str) -> None:
         if numbered := _BUILDKIT_LINE.fullmatch(line):
-            self._step, line = numbered["step"], numbered["text"]
+            self._step = numbered["step"]
+            line = numbered["text"]
             if line.startswith("ERROR"):
                 self._failed_step = self._failed_step or self._step
         elif self._failed_step:

@@ -1,6 +1,7 @@
 from stackwire import Context
 from stackwire.k8s import HelmReleaseUnit, Namespaced
-from stackwire_units.kit import HelmRelease, Placement, install_release
+from stackwire_units.k8s.chart_wires import install_wired_release
+from stackwire_units.kit import HelmRelease, Placement
 
 
 def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
@@ -17,6 +18,6 @@ def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
         wait=args.wait,
         patience=args.patience,
     )
-    install_release(ctx, place, release)
+    install_wired_release(ctx, place, release)
     ctx.status("chart", f"{args.chart} {args.version}" if args.chart else str(args.path))
     return HelmReleaseUnit.Outputs(release=Namespaced(**place.located(release.name)))

@@ -1,6 +1,8 @@
 """The program of `k8s.network-policy`, and the network policies that are derived from wires."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 
 from stackwire import Context, Late, StackwireError, when_known
 from stackwire.k8s import (
@@ -13,12 +15,14 @@ from stackwire.k8s import (
     Traffic,
     WorkloadUnit,
 )
+from stackwire.k8s.helm_release import ReleaseInputs
 from stackwire.net import L3Endpoint
 from stackwire_units.k8s import policies
 from stackwire_units.k8s.policies import Destination
 from stackwire_units.kit import Applied, Manifest, Objects, Placement, present
 
 _ANYWHERE = ["0.0.0.0/0", "::/0"]
+_Inputs = WorkloadUnit.Inputs | ReleaseInputs
 
 
 def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
@@ -54,93 +58,124 @@ def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
     return NetworkPolicyUnit.Outputs(policy=Namespaced(**place.located(name)))
 
 
+@dataclass(frozen=True)
+class Clients:
+    """The pods of a workload or a chart, with what they may reach besides their wired inputs."""
+
+    place: Placement
+    name: str
+    selectors: Mapping[str, Mapping[str, str]]
+    """The labels of each group of pods, by the name of the group's policy."""
+    allowed_endpoints: Sequence[str]
+    allow_any_host: bool
+    allow_peers: bool
+    uses_api: bool
+
+
 def apply_workload_policies(
     objects: Objects,
     workload: ExposableWorkload,
     args: WorkloadUnit.Args,
     inputs: WorkloadUnit.Inputs,
 ) -> list[Applied]:
-    """Create the network policies that let a workload reach its wired inputs.
-
-    Each wired Service in an isolated namespace gets an ingress policy. The workload gets an egress
-    policy if its namespace is isolated or it has `allowed_endpoints`.
-    """
-    connections = inputs.connections.values()
-    services = [
-        *inputs.services.values(),
-        *(connection.service for connection in connections if connection.service),
-    ]
-    cluster = workload.cluster
-    own_pods = policies.pods(workload.namespace, workload.selector)
-    local = {
-        (service.namespace, service.name): service
-        for service in services
-        if service.cluster.id == cluster.id
-    }
-    applied = [
-        allow_ingress(objects, service, f"from-{workload.namespace}.{workload.name}", [own_pods])
-        for service in local.values()
-        if service.isolated and service.selector
-    ]
     containers = [args, *args.containers.values(), *args.init_containers.values()]
-    allowed = [
-        Destination.parse(text) for container in containers for text in container.allowed_endpoints
+    clients = Clients(
+        Placement.of(workload),
+        workload.name,
+        {workload.name: workload.selector},
+        [text for container in containers for text in container.allowed_endpoints],
+        allow_any_host=args.allow_any_host,
+        allow_peers=args.allow_peers,
+        uses_api=bool(inputs.account and inputs.account.uses_api),
+    )
+    return apply_client_policies(objects, clients, inputs)
+
+
+def apply_client_policies(objects: Objects, clients: Clients, inputs: _Inputs) -> list[Applied]:
+    """Create the network policies that let pods reach their wired inputs.
+
+    Each wired Service in an isolated namespace gets an ingress policy. The pods get an egress
+    policy if their namespace is isolated or they have `allowed_endpoints`.
+    """
+    place = clients.place
+    own_pods = [policies.pods(place.namespace, labels) for labels in clients.selectors.values()]
+    if not own_pods:
+        return []
+    wired = _services_of(inputs.services.values(), inputs.connections.values())
+    referenced = _services_of(inputs.referenced_services, inputs.referenced_connections)
+    targets = {
+        (service.namespace, service.name): service
+        for service in (*wired, *referenced)
+        if service.cluster.id == place.cluster.id and service.selector
+    }.values()
+    applied = [
+        allow_ingress(objects, service, f"from-{place.namespace}.{clients.name}", own_pods)
+        for service in targets
+        if service.isolated
     ]
-    if not (allowed or workload.isolated):
+    if not (clients.allowed_endpoints or place.isolated):
         return applied
-    if any(service.cluster.id != cluster.id for service in services):
-        raise StackwireError(
-            "a Service wired to the workload is in another cluster",
-            "Wire one of the Service's `endpoints` instead.",
+    _refuse_unreachable(wired, clients, inputs)
+    egress = [*policies.DNS_EGRESS]
+    for service in targets:
+        peer = policies.pods(service.namespace, service.selector)
+        egress.append({"to": [peer], "ports": policies.target_ports(service)})
+    egress += [{"to": own_pods}] if clients.allow_peers else []
+    ingress = [{"from": own_pods}] if clients.allow_peers and place.isolated else None
+    external = _external_destinations(clients, inputs)
+    rules: Late[list[Manifest]] = egress
+    if place.cluster.cni != "cilium":
+        rules = when_known(
+            lambda *known: egress + _ip_block_rules(known, clients.allow_any_host), *external
         )
-    for service in local.values():
-        if not (service.selector or allowed or inputs.endpoints):
+    elif external or clients.uses_api:
+        by_name = when_known(
+            lambda *known: policies.cilium_rules(known, api_server=clients.uses_api), *external
+        )
+        applied += [
+            objects.apply(policies.cilium_egress(place.namespace, name, labels, by_name))
+            for name, labels in clients.selectors.items()
+        ]
+    return applied + [
+        objects.apply(policies.policy(place.namespace, name, labels, ingress=ingress, egress=rules))
+        for name, labels in clients.selectors.items()
+    ]
+
+
+def _services_of(services: Iterable[Service], connections: Iterable[Connection]) -> list[Service]:
+    return [*services, *(connection.service for connection in connections if connection.service)]
+
+
+def _refuse_unreachable(services: list[Service], clients: Clients, inputs: _Inputs) -> None:
+    for service in services:
+        if service.cluster.id != clients.place.cluster.id:
+            raise StackwireError(
+                f"the wired Service {service.name} is in another cluster",
+                "Wire one of the Service's `endpoints` instead.",
+            )
+        if not (service.selector or clients.allowed_endpoints or inputs.endpoints):
             raise StackwireError(
                 f"the service {service.name} selects no pods, so a network policy cannot allow "
                 "traffic to it",
                 "Add the addresses behind the Service to `allowed_endpoints`.",
             )
-    egress = [
-        {
-            "to": [policies.pods(service.namespace, service.selector)],
-            "ports": policies.target_ports(service),
-        }
-        for service in local.values()
-        if service.selector
-    ]
-    egress = [*policies.DNS_EGRESS, *egress, *([{"to": [own_pods]}] if args.allow_peers else [])]
-    ingress = [{"from": [own_pods]}] if args.allow_peers and workload.isolated else None
+
+
+def _external_destinations(clients: Clients, inputs: _Inputs) -> list[Late[Destination]]:
+    cluster = clients.place.cluster
+    allows_names = cluster.cni == "cilium" or clients.allow_any_host
+    found: list[Late[Destination]] = list(map(Destination.parse, clients.allowed_endpoints))
     for name, connection in inputs.connections.items():
-        allows_names = cluster.cni == "cilium" or args.allow_any_host
-        allowed += _external_destinations(name, connection, allows_names=allows_names)
-    uses_api = bool(inputs.account and inputs.account.uses_api)
+        found += _connection_destinations(name, connection, allows_names=allows_names)
+    for connection in inputs.referenced_connections:
+        # An expression may read a connection that the pods never use.
+        with suppress(StackwireError):
+            found += _connection_destinations("", connection, allows_names=allows_names)
     endpoints: list[L3Endpoint] = list(inputs.endpoints.values())
-    rules: Late[list[Manifest]] = egress
-    if cluster.cni != "cilium":
-        if uses_api:
-            endpoints += _internal_api_endpoints(
-                cluster.api_endpoints, cluster.quirks.fallback_api_access
-            )
-        rules = when_known(
-            lambda *wired: egress + _ip_block_rules([*allowed, *wired], args.allow_any_host),
-            *map(_destination, endpoints),
-        )
-    elif allowed or endpoints or uses_api:
-        by_name = when_known(
-            lambda *wired: policies.cilium_rules([*allowed, *wired], api_server=uses_api),
-            *map(_destination, endpoints),
-        )
-        applied.append(
-            objects.apply(
-                policies.cilium_egress(
-                    workload.namespace, workload.name, workload.selector, by_name
-                )
-            )
-        )
-    policy = policies.policy(
-        workload.namespace, workload.name, workload.selector, ingress=ingress, egress=rules
-    )
-    return [*applied, objects.apply(policy)]
+    if clients.uses_api and cluster.cni != "cilium":
+        fallback = cluster.quirks.fallback_api_access
+        endpoints += _internal_api_endpoints(cluster.api_endpoints, fallback)
+    return [*found, *map(_destination, endpoints)]
 
 
 def allow_ingress(
@@ -190,7 +225,7 @@ def _selector_peer(selector: PeerSelector) -> Manifest:
     }
 
 
-def _external_destinations(
+def _connection_destinations(
     name: str, connection: Connection, *, allows_names: bool
 ) -> list[Destination]:
     """Return the destinations of a connection whose server is outside the cluster, or [] if it has

@@ -170,9 +170,8 @@ def deploy_workload(
         )
         dependencies.append(objects.apply(secret))
     checksums = _checksums(ctx, args, inputs, workload)
-    annotations = (
-        {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
-    )
+    digest = checksum(checksums) if checksums and args.roll_on_change else None
+    annotations = {} if digest in (None, args.adopted_checksum) else {"stackwire/checksum": digest}
     metadata = {
         "name": args.template_name,
         "namespace": args.template_namespace,

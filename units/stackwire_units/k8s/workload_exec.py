@@ -175,7 +175,8 @@ class _Forwards:
         service: Service | None = self._inputs.services.get(source.service or "")
         port = service and env_port_number(service.name, service.ports, source.port)
         if connection := self._inputs.connections.get(source.connection or ""):
-            service, port = connection.service, connection.port
+            service = connection.service
+            port = connection.port
         return (service.dns_name, port) if service and port else ("", 0)
 
     def _local(self, connection: Connection, port: int) -> Connection:

@@ -13,6 +13,7 @@ from stackwire.catalogue.shapes import (
     NULL,
     SECRET,
     SECRET_KEYS,
+    WRITTEN_NULL,
     FixedValues,
     ListOf,
     MapOf,
@@ -247,8 +248,8 @@ class Reader:
                     self._check_free_form_key(node.keys[key], location)
                 shape = field.shape if field else ANYTHING
                 data[key] = self._data(value, shape, location / key, options)
-            elif field and field.null_error and not value.is_blank:
-                self.reject(field.null_error, (location / key).on(value.line))
+            elif field.keeps_null if field else options.as_kubectl:
+                data[key] = WRITTEN_NULL if field else None
         return data
 
     def _check_free_form_key(self, key: Scalar, location: SourceLocation) -> None:

@@ -282,7 +282,7 @@ class EnvSource(Model):
                 "`divisor` and `container` apply only together with `resource`", "Remove them."
             )
         if self.connection:
-            _check_connection_template(self.value)
+            check_connection_template(self.value, at=("value",))
         elif self.value not in ADDRESS_PARTS and not any(
             f"{{{part}}}" in self.value for part in ADDRESS_PARTS
         ):
@@ -496,8 +496,9 @@ class InitContainer(Container):
     """
 
 
-def _check_connection_template(template: str) -> None:
+def check_connection_template(template: str, *, at: tuple[str, ...] = ()) -> str:
     for part in PLACEHOLDER.findall(template) or [template]:
         if part not in CONNECTION_PARTS:
-            cause = f"{part!r} is not a part of a connection that a variable can use"
-            raise Invalid(cause, suggest(part, CONNECTION_PARTS), ("value",))
+            cause = f"{part!r} is not a part of a connection"
+            raise Invalid(cause, suggest(part, CONNECTION_PARTS), at)
+    return template

@@ -1,8 +1,8 @@
 """The args and inputs of `k8s.workload`."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from stackwire import Duration, Late
+from stackwire import FROM_ARGS, Duration, Late
 from stackwire.image import Image
 from stackwire.k8s.args.container import Container, InitContainer, PodSecurity
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
@@ -42,7 +42,14 @@ from stackwire.kit import (
 from stackwire.net import L3Endpoint
 
 
-class PodInputs(PlacedInputs):
+class ClientInputs(PlacedInputs):
+    """The servers that an instance's args read with `from`, which its network policy allows."""
+
+    referenced_services: Annotated[list[Service], FROM_ARGS] = []
+    referenced_connections: Annotated[list[Connection], FROM_ARGS] = []
+
+
+class PodInputs(ClientInputs):
     image: Image | None = None
     """A built image to run in the main container, instead of the `image` arg. The pods get the
     image by digest, and get its registry's pull secret.
@@ -154,6 +161,10 @@ class PodArgs(PlacedArgs, Container):
     """
     roll_on_change: bool = True
     """Replace the pods when a wired ConfigMap or Secret, or a secret environment variable, changes.
+    """
+    adopted_checksum: str | None = None
+    """The checksum of the config that adopted pods already have. While the config still has this
+    checksum, `roll_on_change` does not restart the pods. `stackwire import` sets this arg.
     """
     allow_peers: bool = False
     """Let the workload's pods reach each other when a network policy restricts their traffic."""

@@ -24,6 +24,7 @@ from stackwire_units.kit.k8s.api import (
 )
 from stackwire_units.kit.k8s.claim import LiveObjectClaim
 from stackwire_units.kit.k8s.helm import records
+from stackwire_units.kit.k8s.helm.post_renderer import CHECKSUM_ANNOTATION
 from stackwire_units.kit.k8s.managed_fields import entries_of
 from stackwire_units.kit.k8s.manifests import (
     FIELD_MANAGER,
@@ -263,6 +264,14 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
         """Return the unencrypted Helm values that the deployed release has put into Secrets."""
         revisions = records.active_revisions(self._revisions())
         return {value for revision in revisions for value in self._sensitive_in(revision)}
+
+    def needs_checksum(self, secrets: set[str]) -> bool:
+        """Whether the release's pods have a checksum, or were started with other secret values."""
+        return any(
+            CHECKSUM_ANNOTATION in revision.release.get("manifest", "")
+            or set(self._secrets_in(revision)) != secrets
+            for revision in records.active_revisions(self._revisions())
+        )
 
     def part(self, manifest: Manifest, **fields: Any) -> PartClaim:
         named = claim_fields(cluster_id_in(self.key), manifest)

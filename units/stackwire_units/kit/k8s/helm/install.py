@@ -3,32 +3,53 @@
 import asyncio
 import hashlib
 import json
+import re
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial, reduce
 from itertools import filterfalse
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import pulumi
 
-from stackwire import Context, Deferred, Ownership, RunFlags, Secret, StackwireError
+from stackwire import (
+    Context,
+    Deferred,
+    Late,
+    Ownership,
+    RunFlags,
+    Secret,
+    StackwireError,
+    when_known,
+)
 from stackwire.document.files import files_under
 from stackwire.document.nodes import as_kubectl_reads, parse
 from stackwire.k8s import Cluster
-from stackwire.kit.charts import has_value_at, parse_path, path_text, resolved_path, with_value_at
+from stackwire.kit.charts import (
+    ValuePath,
+    has_value_at,
+    parse_path,
+    path_text,
+    resolved_path,
+    with_value_at,
+)
 from stackwire.kit.manifests import read_values
 from stackwire.migrations.helm import description_to_apply
 from stackwire.values.tree import Tree, leaves_by_path, map_leaves, revealed
-from stackwire_units.kit.k8s.api import Api, Live, api_for, served_kinds
+from stackwire_units.kit.k8s.api import Api, Live, api_for, is_custom, served_kinds
 from stackwire_units.kit.k8s.helm.claims import (
     PartClaim,
     ReleaseClaim,
     parse_chart_objects,
     with_secrets_marked,
 )
-from stackwire_units.kit.k8s.helm.records import revisions_of
+from stackwire_units.kit.k8s.helm.nulls import null_paths, without_null_keys, write_chart_with_nulls
+from stackwire_units.kit.k8s.helm.post_renderer import with_checksum, write_script
+from stackwire_units.kit.k8s.helm.records import HELM_MANAGER, revisions_of
+from stackwire_units.kit.k8s.helm.server_checks import outdated_crds, refuse_invalid_objects
 from stackwire_units.kit.k8s.manifests import (
     CONTAINER_KINDS,
     Manifest,
@@ -44,12 +65,15 @@ from stackwire_units.kit.k8s.manifests import (
     release_key,
     resource_of,
 )
-from stackwire_units.kit.k8s.objects import Objects
+from stackwire_units.kit.k8s.objects import Applied, Objects
 from stackwire_units.kit.k8s.placement import Placement
+from stackwire_units.kit.k8s.secret_data import SecretValue, secret_checksum
 from stackwire_units.kit.k8s.sensitive import sensitive_values
 from stackwire_units.kit.providers import as_input
 
 _RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+_FILES = Path(".stackwire")
+"""The folder for files that the provider reads. It is relative, so that the state is portable."""
 _HOOK_HINTS = {"rollback": ", and are not undone; `rollback --rerun` runs them"}
 
 
@@ -70,6 +94,12 @@ class HelmRelease:
     wait: bool = True
     patience: int = 300
     """How many seconds Helm waits for the objects, and for each hook."""
+    placeholders: Mapping[str, str] = field(default_factory=dict)
+    """Texts in the values, each with the text that replaces it."""
+    restarts_on: Mapping[str, SecretValue] = field(default_factory=dict)
+    """Named values whose change restarts the chart's pods, as a change of a secret value does."""
+    prerequisites: Callable[[Objects, list[Manifest]], Sequence[Applied]] = lambda *_: ()
+    """Creates the objects that the release needs first, given the chart's objects and hooks."""
 
 
 @dataclass(frozen=True)
@@ -105,14 +135,16 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     refuse_inexact_numbers(values, "`values`")
     secrets = {secret.reveal() for secret in release.secret_values.values()}
     _mark_sensitive(ctx, sensitive_values(values, ()))  # Helm's errors may quote these values.
+    objects = Objects(ctx, place.cluster)
     if ctx.is_offline:
         # `render` and `simulate` show the chart's objects in place of the release.
-        chart_objects = list(filterfalse(_is_hook, _chart_objects(ctx, place, release, values)))
+        crds, manifests = _render_chart(ctx, place, release, values)
+        release.prerequisites(objects, manifests)
+        chart_objects = [*crds, *filterfalse(_is_hook, manifests)]
         for manifest in chart_objects:
             fields = map_leaves(with_secrets_marked(manifest, secrets), as_input)
             pulumi.CustomResource(*resource_of(manifest), fields)
         return InstalledRelease(chart_objects, place.cluster)
-    objects = Objects(ctx, place.cluster)
     resource_name = f"{place.namespace}/{release.name}"
     claim = ReleaseClaim(
         key=release_key(place.cluster.id, place.namespace, release.name),
@@ -126,7 +158,13 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
             path_text(path) for path, value in leaves_by_path(values) if isinstance(value, Secret)
         ],
     )
-    manifests = list(_chart_objects(ctx, place, release, values)) if ctx.owner else []
+    crds, manifests = _render_chart(ctx, place, release, values) if ctx.owner else ([], [])
+    first = release.prerequisites(objects, manifests)
+    restart = _restart_checksum(ctx, release, claim)
+    shown = restart if isinstance(restart, str) else "(known after apply)"
+    manifests = [
+        manifest if _is_hook(manifest) else with_checksum(manifest, shown) for manifest in manifests
+    ]
     sensitive = sensitive_values(revealed(values), manifests)
     _mark_sensitive(ctx, sensitive)
     parts = [
@@ -149,13 +187,17 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     ]
     for new_claim in (claim.model_copy(update={"replaces_data": recreated}), *parts):
         ctx.claim(new_claim)
+    if ctx.owner and place.cluster.kubeconfig.is_issued:
+        _check_and_upgrade_crds(ctx, objects.api, crds, manifests, is_upgrade=is_upgrade)
+    as_input_value = partial(_as_input, sensitive if ctx.owner else None)
     settings = {
         "name": release.name,
         "namespace": place.namespace,
-        "chart": str(release.chart),
-        "version": release.version,
-        "repositoryOpts": release.repository and {"repo": release.repository},
-        "values": map_leaves(values, partial(_as_input, sensitive if ctx.owner else None)),
+        **_chart_settings(release, null_paths(values)),
+        "values": map_leaves(without_null_keys(values), as_input_value),
+        "postrender": when_known(
+            lambda known: write_script(_FILES, known) if known else None, restart
+        ),
         # Otherwise older providers drop empty lists, which must override a chart's defaults.
         "allowNullValues": True,
         # Without values, Helm would otherwise reuse the previous values.
@@ -170,7 +212,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "disableWebhooks": skips_hooks or None,
         "disableCRDHooks": skips_hooks or None,
     }
-    options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
+    options = objects.options(*first).merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
     resource = pulumi.CustomResource(_RELEASE_TYPE, resource_name, present(settings), options)
     if ctx.owner and not pulumi.runtime.is_dry_run():
         lifecycle = lifecycle_annotation(ctx, holds_data=True)
@@ -195,11 +237,77 @@ def _hook_loses_data(api: Api, hook: Manifest, *, is_upgrade: bool) -> bool:
     return is_recreated and may_hold_data and bool(api.get(api.path(*identity(hook))))
 
 
-def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree) -> str:
-    """Return the output of `helm template` for the release, including hooks.
+def _restart_checksum(ctx: Context[Any], release: HelmRelease, claim: ReleaseClaim) -> Late[str]:
+    """Return the checksum for the chart's pods, or an empty string if the pods need none.
 
-    Offline, the output also includes the chart's CRDs, which Helm installs but never upgrades.
+    Without wires, the pods get no checksum until a secret value changes. Until then, the objects
+    are exactly those of the chart, and an adoption restarts nothing.
     """
+    secrets = {secret.reveal() for secret in release.secret_values.values()}
+    is_deployed = claim.key in ctx.previous_claims
+    if release.restarts_on or (secrets and is_deployed and claim.needs_checksum(secrets)):
+        return secret_checksum(ctx, {**release.restarts_on, **release.secret_values})
+    return ""
+
+
+def _check_and_upgrade_crds(
+    ctx: Context[Any],
+    api: Api,
+    crds: list[Manifest],
+    manifests: list[Manifest],
+    *,
+    is_upgrade: bool,
+) -> None:
+    """In a preview, try the chart's objects on the server. In a run, upgrade the chart's CRDs."""
+    # An older CRD could make the server drop fields from existing objects.
+    upgrades = is_upgrade and ctx.flags.operation != "rollback"
+    outdated = outdated_crds(api, filter(_is_crd, crds)) if upgrades else []
+    for crd in outdated:
+        ctx.warn(f"the release also upgrades {label_of(crd)}")
+        if not pulumi.runtime.is_dry_run():
+            api.apply(api.path(*identity(crd)), crd, HELM_MANAGER)
+    if pulumi.runtime.is_dry_run():
+        # A CRD may change before its custom resources are applied.
+        crds_change = getattr(ctx.inputs, "after", None) or any(map(_is_crd, outdated + manifests))
+        tried = (
+            manifest
+            for manifest in filterfalse(_is_hook, manifests)
+            if not (crds_change and is_custom(manifest["apiVersion"]))
+        )
+        refuse_invalid_objects(api, tried)
+
+
+def _is_crd(manifest: Manifest) -> bool:
+    return bool(manifest["kind"] == "CustomResourceDefinition")
+
+
+def _chart_settings(release: HelmRelease, nulls: list[ValuePath]) -> dict[str, Any]:
+    """Return the provider's settings that locate the chart, or its copy if there are nulls."""
+    if not nulls:
+        repository = release.repository and {"repo": release.repository}
+        return {
+            "chart": str(release.chart),
+            "version": release.version,
+            "repositoryOpts": repository,
+        }
+    # The provider compares only the path, so the path must change with the chart and the nulls.
+    origin = None if isinstance(release.chart, Path) else (release.chart, release.repository)
+    copy = _FILES / f"{release.name}-{_digest([json.dumps([origin, nulls]).encode()])}.tgz"
+    _FILES.mkdir(exist_ok=True)
+    with TemporaryDirectory() as folder:
+        archive = release.chart
+        if not (isinstance(archive, Path) and archive.is_file()):
+            verb = "package" if isinstance(archive, Path) else "pull"
+            _read_chart(release, verb, f"--destination={folder}")
+            [archive] = Path(folder).iterdir()
+        write_chart_with_nulls(archive, nulls, copy)
+    return {"chart": str(copy)}
+
+
+def _render_chart(
+    ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree
+) -> tuple[list[Manifest], list[Manifest]]:
+    """Return the objects of the chart's `crds` folders, and those of its templates and hooks."""
     can_query = place.cluster.kubeconfig.is_issued and not ctx.is_offline
     settings = {
         "namespace": place.namespace,
@@ -210,8 +318,7 @@ def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, val
     }
     flags = [f"--{flag}={value}" for flag, value in settings.items() if value]
     flags += _cluster_flags(place, release.name) if can_query else []
-    flags += ["--include-crds"] if ctx.is_offline else []
-    command = ["helm", "template", *flags, "--", release.name, str(release.chart)]
+    command = ["helm", "template", "--include-crds", *flags, "--", release.name, str(release.chart)]
     done = subprocess.run(
         command,
         input=json.dumps(revealed(values)),
@@ -224,7 +331,14 @@ def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, val
         # The chart may `lookup` an object that an earlier instance has not created yet.
         error = Deferred if getattr(ctx.inputs, "after", None) or not can_query else StackwireError
         raise error(f"Helm cannot render the chart: {message}", "Check the chart and its values.")
-    return done.stdout
+    api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
+    found = re.search(r"(?m)^# Source: \S*/templates/", done.stdout)
+    boundary = found.start() if found else len(done.stdout)
+    crds, templates = (
+        list(parse_chart_objects(text, place.namespace, api))
+        for text in (done.stdout[:boundary], done.stdout[boundary:])
+    )
+    return crds, templates
 
 
 def _cluster_flags(place: Placement, name: str) -> list[str]:
@@ -247,11 +361,10 @@ def _cluster_flags(place: Placement, name: str) -> list[str]:
 
 def _release_values(release: HelmRelease) -> dict[str, Any]:
     """Return the release's merged Helm values, with each secret inserted at its path."""
-    values = reduce(merged, [*map(read_values, release.values_files), dict(release.values)])
+    given = reduce(merged, [*map(read_values, release.values_files), dict(release.values)])
+    replace = partial(_with_placeholders_replaced, release.placeholders)
+    values: dict[str, Any] = map_leaves(given, replace)
     defaults = cache(partial(_chart_defaults, release))
-    if release.values_files and (nulls := set(_null_paths(values))):
-        # A null is harmless where the chart's default is null too, as in a copy of values.yaml.
-        _refuse_nulls(nulls.difference(_null_paths(defaults())))
     for text, secret in release.secret_values.items():
         path = parse_path(text)
         is_given = len(path) == 1 or has_value_at(values, path)
@@ -260,33 +373,26 @@ def _release_values(release: HelmRelease) -> dict[str, Any]:
     return values
 
 
-def _refuse_nulls(paths: set[str]) -> None:
-    if paths:
-        raise StackwireError(
-            f"`values_files` set {', '.join(sorted(paths))} to null, "
-            "which the provider would drop on the way to Helm",
-            "Remove the key to get the chart's default, or set an empty value that the chart "
-            "accepts.",
-        )
+def _with_placeholders_replaced(placeholders: Mapping[str, str], leaf: Any) -> Any:
+    for placeholder, text in placeholders.items() if isinstance(leaf, str) else ():
+        leaf = leaf.replace(placeholder, text)
+    return leaf
 
 
-def _null_paths(values: dict[str, Any]) -> Iterator[str]:
-    for key, value in values.items():
-        if value is None:
-            yield key
-        elif isinstance(value, dict):
-            yield from (f"{key}.{path}" for path in _null_paths(value))
-
-
-def _chart_defaults(release: HelmRelease) -> dict[str, Any]:
+def _read_chart(release: HelmRelease, *words: str) -> str:
+    """Run a Helm command on the release's chart, and return the command's output."""
     settings = {"repo": release.repository, "version": release.version}
     flags = [f"--{flag}={value}" for flag, value in settings.items() if value]
-    command = ["helm", "show", "values", *flags, "--", str(release.chart)]
+    command = ["helm", *words, *flags, "--", str(release.chart)]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
         message = done.stderr.rpartition("Error: ")[2].strip()
         raise StackwireError(f"Helm cannot read the chart: {message}", "Check the chart.")
-    nodes = parse(done.stdout, [], last_key_wins=True)
+    return done.stdout
+
+
+def _chart_defaults(release: HelmRelease) -> dict[str, Any]:
+    nodes = parse(_read_chart(release, "show", "values"), [], last_key_wins=True)
     defaults = as_kubectl_reads(nodes[0], keeps_nulls=True) if nodes else None
     return defaults if isinstance(defaults, dict) else {}
 
@@ -301,13 +407,6 @@ def _should_skip_hooks(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: boo
     if not is_deployed:
         return flags.adopt and claim.ownership("") is Ownership.FOREIGN
     return flags.operation in ("rollback", "rotate") or flags.is_unchanged
-
-
-def _chart_objects(
-    ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree
-) -> Iterator[Manifest]:
-    api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
-    return parse_chart_objects(_render_chart(ctx, place, release, values), place.namespace, api)
 
 
 def _mark_sensitive(ctx: Context[Any], values: Iterable[str]) -> None:
