@@ -59,6 +59,11 @@ def step_label(step: Step) -> str:
     return (_DONE if step.result == "done" else _PLANNED).get(step.action, step.action)
 
 
+def counted(number: int, noun: str) -> str:
+    """Return the number with the noun, such as `1 wire` or `2 wires`."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def count_summary(outcome: Outcome) -> str:
     counts = Counter(map(step_label, outcome.instances.values()))
     return ", ".join(f"{count} {word}" for word, count in counts.items()) or "no instances"

@@ -11,6 +11,7 @@ from html import escape
 from stackwire import StackwireError
 from stackwire_designer.formatting import (
     count_summary,
+    counted,
     data_loss_flags,
     describe_data_loss,
     escape_controls,
@@ -95,7 +96,7 @@ def _collapsed_diff(step: Step) -> str:
         )
     if (unlisted := len(lines) - _MAX_DIFF_LINES) > 0:
         lines[_MAX_DIFF_LINES:] = [f"# and {unlisted} more lines"]
-    count = f"{len(step.changes)} object{'s' * (len(step.changes) > 1)}"
+    count = counted(len(step.changes), "object")
     summary = f"<code>{escape(escape_controls(step.instance))}</code>: {count}"
     diff = _code_block("\n".join(lines), "diff")
     return f"\n<details><summary>{summary}</summary>\n\n{diff}\n\n</details>\n"

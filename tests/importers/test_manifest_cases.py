@@ -122,6 +122,26 @@ def test_what_is_given_twice_counts_as_kubectl_has_it(imported):
     assert said.count("the last value") == 2
 
 
+def test_an_edit_of_a_generated_config_map_restarts_the_pods(project):
+    def pod_annotations():
+        rendered = yaml.safe_load_all(stackwire("render", project.folder / "out").out)
+        [web] = (each for each in rendered if each["kind"] == "Deployment")
+        return web["spec"]["template"]["metadata"].get("annotations", {})
+
+    web = workload("web")
+    web["spec"]["template"]["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "a"}}]
+    generator = {"name": "a", "literals": ["WORD=before"]}
+    project.put("in/web.yaml", web)
+    project.put(
+        "in/kustomization.yaml", {"resources": ["web.yaml"], "configMapGenerator": [generator]}
+    )
+    stackwire("import", project.folder / "in", "-o", project.folder / "out")
+    assert pod_annotations() == {}, "an adoption restarts nothing"
+    file = project.folder / "out/graph.yaml"
+    file.write_text(file.read_text().replace("before", "after"))
+    assert list(pod_annotations()) == ["stackwire/checksum"]
+
+
 def test_a_kustomization_is_built_and_a_generated_name_is_made_to_last(imported, project):
     job = workload("seed", "Job") | {"metadata": {"generateName": "seed-"}}
     assert "seed" in imported(job)[1].instances

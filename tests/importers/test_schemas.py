@@ -176,8 +176,17 @@ class TestCharts:
         assert docs["tag"] == 'Its tag. (Default: "stable")'
         assert docs["greeting"] == 'What the page says. (Default: "hello")'
         assert (docs["password"], docs["extra"]) == ("Is not shown.", "")
-        with pytest.raises(GraphError, match=r"null.*the chart's default"):
-            with_args(project, "chart.blog", "values: {image: {tag: null}}")
+        graph = with_args(project, "chart.blog", "values: {image: {tag: null}, page: , limits: 1}")
+        assert to_source(graph.instances["it"].args.values) == {
+            "image": {"tag": None},
+            "page": None,
+            "limits": 1,
+        }
+
+    def test_a_key_that_is_only_in_a_comment_is_no_typo(self, project):
+        put_chart(project, values="replicas: 1\n# replica: 2\n")
+        add(project, "chart", "blog")
+        assert review_of(with_args(project, "chart.blog", "values: {replica: 2}")).warnings == []
 
     def test_subcharts_bring_their_values_and_a_secret_is_never_taken_for_a_map(self, project):
         put_chart(project, {"properties": {"db": {"type": "object", "required": ["port"]}}})

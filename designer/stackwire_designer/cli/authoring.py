@@ -24,7 +24,7 @@ from stackwire_designer.cli.command import (
     print_json,
     problem_json,
 )
-from stackwire_designer.formatting import escape_controls, graph_name_for
+from stackwire_designer.formatting import counted, escape_controls, graph_name_for
 from stackwire_engine import SecretsFile
 
 _DEFAULT_PORT = 8080
@@ -105,7 +105,8 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
         print_json({"ok": True, "problems": [], **found})
     else:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
-        click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")
+        instances = counted(len(loaded.instances), "instance")
+        click.echo(f"{loaded.name} is valid: {instances}, {counted(wires, 'wire')}")
         for name in unset_vars:
             click.echo(
                 f"The var {name} has no value in the graph. A run uses --var {name}=VALUE, or "

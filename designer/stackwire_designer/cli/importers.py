@@ -26,7 +26,7 @@ from stackwire_designer.cli.command import (
     problem_json,
 )
 from stackwire_designer.cli.progress import progress_display
-from stackwire_designer.formatting import escape_controls, graph_name_for
+from stackwire_designer.formatting import counted, escape_controls, graph_name_for
 from stackwire_designer.layout_file import SavedLayout, layout_file
 from stackwire_engine import Listener, SecretsFile
 from stackwire_engine.inspect.provider_schemas import schema_of
@@ -289,11 +289,11 @@ def import_(
             draft.instances["cluster"]["args"] = {"context": context}
         _write_draft(draft, path, listener)
     counts = {
-        "instances": len(draft.instances),
-        "files": len(draft.files),
-        "secrets": len(draft.secrets),
+        "instance": len(draft.instances),
+        "file": len(draft.files),
+        "secret": len(draft.secrets),
     }
-    written = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    written = ", ".join(counted(count, word) for word, count in counts.items() if count)
     advice = []
     if not context:
         advice.append("Set `context` on the instance `cluster` to your kubeconfig context.")
@@ -357,9 +357,7 @@ def _print_add_result(result: AddResult, as_json: bool) -> None:
         print_json({"ok": True, **facts, "problems": problems})
         return
     count = len(result.units)
-    click.echo(
-        escape_controls(f"Wrote {result.file}, with {count:,} unit{'s' * (count != 1)}. Commit it.")
-    )
+    click.echo(escape_controls(f"Wrote {result.file}, with {counted(count, 'unit')}. Commit it."))
     for title, names in groups.items():
         more = f" and {len(names) - _MAX_LISTED_UNITS:,} more" * (len(names) > _MAX_LISTED_UNITS)
         if names:

@@ -8,6 +8,7 @@ from textual.message import Message
 from textual.widget import Widget
 
 from stackwire.graph.model import SANDBOX_ENVIRONMENT
+from stackwire_designer.formatting import counted
 from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, Action, why_unavailable
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
@@ -49,7 +50,7 @@ class Header(Widget):
         if workspace.activity:
             left.append(f"  ▶ {plain(workspace.activity)}", palette.state("running"))
         elif count := len(workspace.problems):
-            left.append(f"  ! {count} problem{'s' * (count > 1)}", palette.error)
+            left.append(f"  ! {counted(count, 'problem')}", palette.error)
         if down := sum(
             workspace.badges[name].state in ("gone", "unwell") for name in workspace.cards
         ):

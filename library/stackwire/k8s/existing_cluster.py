@@ -52,7 +52,7 @@ class ExistingClusterUnit(
         CiliumNetworkPolicy API.
         """
         routing_apis: list[RoutingApi] | None = None
-        """The routing APIs that routes may use. By default, all that the cluster supports."""
+        """The routing APIs that routes may use. By default, all (`openshift` on OpenShift)."""
         quirks: Quirks = Quirks()
         """Cluster settings that cannot be detected."""
 

@@ -10,6 +10,7 @@ from stackwire import Invalid
 from stackwire.document.files import TextError, read_text
 from stackwire.document.nodes import YamlNode, as_kubectl_reads, parse
 from stackwire.graph.check.review import LIKELY_CAUSE, EmptyFile, NotEmpty
+from stackwire.values.tree import without_null_keys
 
 _NAME_KEY = re.compile(r"^[^#\n]*\bname\b", re.MULTILINE)
 
@@ -137,14 +138,29 @@ def parse_manifests(
 
 
 def objects_in(document: YamlNode) -> Iterator[Any]:
-    """Yield a YAML document as kubectl reads it, or its items if it is a Kubernetes List."""
-    pending = [as_kubectl_reads(document)]
+    """Yield a YAML document as kubectl reads it, or its items if it is a Kubernetes List.
+
+    Null fields are dropped, except in a custom resource's `spec`, where a null may have a meaning.
+    """
+    pending = [as_kubectl_reads(document, keeps_nulls=True)]
     while pending:
-        content = pending.pop()
+        whole = pending.pop()
+        content = without_null_keys(whole)
         if _is_list(content):
-            pending += reversed(content.get("items", ()))
+            pending += reversed(whole.get("items") or ())
+        elif isinstance(content, dict) and is_custom(str(content.get("apiVersion"))):
+            yield content | {key: whole[key] for key in content.keys() & {"spec"}}
         else:
             yield content
+
+
+def is_custom(api_version: str) -> bool:
+    """Whether the kinds of this API version come from CRDs, judging by the group's name.
+
+    The Gateway API is the only common CRD group that ends in `.k8s.io`.
+    """
+    group = api_version.rpartition("/")[0]
+    return group == "gateway.networking.k8s.io" or ("." in group and not group.endswith(".k8s.io"))
 
 
 def not_an_object(line: int, problem: str) -> TextError:

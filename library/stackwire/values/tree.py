@@ -103,3 +103,15 @@ def maps_in(tree: Tree, fits: Callable[[dict[str, Tree]], bool]) -> Iterator[dic
 def revealed(tree: Tree) -> Tree:
     """Return a copy of the tree with each `Secret` replaced by its plain text."""
     return map_leaves(tree, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)
+
+
+def null_paths(tree: Tree) -> list[tuple[str | int, ...]]:
+    """Return the paths of the keys whose value is null."""
+    paths = (path for path, leaf in leaves_by_path(tree) if leaf is None)
+    return [path for path in paths if path and isinstance(path[-1], str)]
+
+
+def without_null_keys(tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return {key: without_null_keys(item) for key, item in tree.items() if item is not None}
+    return list(map(without_null_keys, tree)) if isinstance(tree, list) else tree

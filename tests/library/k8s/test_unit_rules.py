@@ -20,8 +20,8 @@ def service(**args):
         (instance("k8s.workload", image="x"), "the input 'cluster' (k8s.cluster) is not wired"),
         (placed("k8s.workload"), "'image' is required"),
         (
-            placed("k8s.helm-release", path=".", values={"probe": {"httpGet": None}}),
-            "a value is null",
+            placed("k8s.helm-release", path=".", values={"secret": "<connection:db>"}),
+            "`connections` has no wire named 'db'",
         ),
         (placed("traefik.middleware", name="strip.v2", compress=True), "no dots"),
         (web(mounts={"/data": "dta"}, volumes={"data": {}}), "Did you mean 'data'?"),

@@ -210,7 +210,7 @@ def test_openshift_routes_and_cert_manager_objects_fit_their_schemas(spare_app):
         {"hosts": ["a.example.com"], "secretName": "site-tls"}
     ]
     failed = app.write(**graph, gw=gateway()).preview("--only=gw", status=1)
-    assert "needs the Gateway API, which the cluster does not serve" in failed.steps["gw"]["reason"]
+    assert "the cluster does not serve Gateway" in failed.steps["gw"]["reason"]
 
 
 @pytest.mark.node

@@ -275,7 +275,5 @@ def test_values_come_from_files_and_from_wires(charted):
     app.put("two.yaml", "d: {c: three}")
     assert app.run().changed == {"demo": "update"}
     assert app.get("configmap", "settings")["data"]["c"] == "three"
-    app.put("two.yaml", "d: {a: null}")
-    assert "set d.a to null" in app.run(status=1).steps["demo"]["reason"]
     app.put("two.yaml", "d: [")
     assert "two.yaml:1: this is not valid YAML" in app.run(status=1).steps["demo"]["reason"]

@@ -13,14 +13,9 @@ from stackwire.k8s.entities import RoutingApi
 from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
 from stackwire_units.kit import Api, Forbidden, Kubeconfig, Live, load_kubeconfig
 
-# Detection looks for kinds, because an API group alone is not enough: GKE serves `cilium.io`
-# without its policies, and Traefik's CRDs may be only partly installed.
-_ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
-    "ingress": ("networking.k8s.io/v1", ("Ingress",)),
-    "gateway": ("gateway.networking.k8s.io/v1", ("HTTPRoute",)),
-    "openshift": ("route.openshift.io/v1", ("Route",)),
-    "traefik": ("traefik.io/v1alpha1", ("Middleware", "IngressRouteTCP")),
-}
+_INSTALLABLE_APIS: list[RoutingApi] = ["ingress", "gateway", "traefik"]
+"""The routing APIs that a graph may install itself. A route finds out whether its kind is served.
+"""
 T = TypeVar("T")
 
 
@@ -117,20 +112,17 @@ def _api_groups(api: Api) -> set[str]:
 
 
 def _routing_apis(api: Api, groups: set[str]) -> list[RoutingApi]:
-    return [
-        name
-        for name, (api_version, kinds) in _ROUTING_KINDS.items()
-        if _serves(api, groups, api_version, kinds)
-    ]
+    is_openshift = _serves(api, groups, "route.openshift.io/v1", "Route")
+    return [*_INSTALLABLE_APIS, "openshift"] if is_openshift else _INSTALLABLE_APIS
 
 
 def _has_cilium_policies(api: Api, groups: set[str]) -> bool:
-    return _serves(api, groups, "cilium.io/v2", ("CiliumNetworkPolicy",))
+    return _serves(api, groups, "cilium.io/v2", "CiliumNetworkPolicy")
 
 
-def _serves(api: Api, groups: set[str], api_version: str, kinds: tuple[str, ...]) -> bool:
-    group = api_version.partition("/")[0]
-    return group in groups and not api.kinds(api_version).keys().isdisjoint(kinds)
+def _serves(api: Api, groups: set[str], api_version: str, kind: str) -> bool:
+    # An API group alone is not enough: GKE serves `cilium.io` without its policies.
+    return api_version.partition("/")[0] in groups and kind in api.kinds(api_version)
 
 
 def _server_version(api: Api) -> str:
@@ -180,7 +172,7 @@ def _offline_outputs(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.O
         namespace=args.namespace or "default",
         cni=args.cni or "other",
         dns_domain=args.dns_domain or "cluster.local",
-        routing_apis=args.routing_apis or ["ingress", "gateway", "traefik"],
+        routing_apis=args.routing_apis or _INSTALLABLE_APIS,
         endpoints=node_endpoints([], "never", args.external_ips),
         api_endpoints=[args.quirks.fallback_api_access] if args.quirks.fallback_api_access else [],
         quirks=args.quirks,

@@ -78,8 +78,10 @@ def _has_only_gateways(ctx: Context[TlsIssuerUnit]) -> bool:
     cluster = ctx.inputs.cluster
     if ctx.is_offline or "gateway" not in cluster.routing_apis:
         return False
+    api = api_for(cluster.kubeconfig)
     try:
-        return not api_for(cluster.kubeconfig).items("/apis/networking.k8s.io/v1/ingressclasses")
+        has_gateways = "HTTPRoute" in api.kinds("gateway.networking.k8s.io/v1")
+        return has_gateways and not api.items("/apis/networking.k8s.io/v1/ingressclasses")
     except Forbidden:
         return False
 

@@ -83,12 +83,9 @@ def require_api(
 ) -> None:
     controller = controller_of(gateway, cluster)
     if api not in (*cluster.routing_apis, *(controller.routing_apis if controller else ())):
-        remedy = (
-            "Install it first, or wire a `traefik.controller`. If this graph installs it another "
-            "way, list it in the cluster's `routing_apis`."
-        )
         raise StackwireError(
-            f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy
+            f"{needed_for} needs {_API_NAMES[api]}, which is not in the cluster's `routing_apis`",
+            "Install the API and list it in `routing_apis`, or wire a `traefik.controller`.",
         )
 
 

@@ -296,15 +296,6 @@ def group_of(api_version: str) -> str:
     return api_version.rpartition("/")[0]
 
 
-def is_custom(api_version: str) -> bool:
-    """Whether the kinds of this API version come from CRDs, judging by the group's name.
-
-    The Gateway API is the only common CRD group that ends in `.k8s.io`.
-    """
-    group = group_of(api_version)
-    return group == "gateway.networking.k8s.io" or ("." in group and not group.endswith(".k8s.io"))
-
-
 def served_version(api: Api, api_version: str, kind: str) -> str | None:
     """Return an API version in which the cluster serves the kind, or None if there is none.
 

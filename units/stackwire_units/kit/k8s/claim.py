@@ -17,7 +17,8 @@ from stackwire import (
     Ownership,
     Secret,
 )
-from stackwire_units.kit.k8s.api import Api, Live, api_for, is_custom, read_object, served_version
+from stackwire.kit.manifests import is_custom
+from stackwire_units.kit.k8s.api import Api, Live, api_for, read_object, served_version
 from stackwire_units.kit.k8s.deletion import ContentsReader, deletion_blockers, stop_pods_mounting
 from stackwire_units.kit.k8s.health import KINDS_WITH_PODS, LONG_RUNNING_KINDS, watch_object
 from stackwire_units.kit.k8s.helm.records import effective_owner

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from stackwire import Content, Contents, Credential, StackwireError
 from stackwire.document.files import private_files
+from stackwire.kit.manifests import is_custom
 from stackwire.migrations.markers import UNKNOWN_LIFECYCLE, kept_on_volume
 from stackwire_units.kit.k8s.api import (
     Api,
@@ -23,7 +24,6 @@ from stackwire_units.kit.k8s.api import (
     Live,
     api_for,
     group_of,
-    is_custom,
     served_kinds,
 )
 from stackwire_units.kit.k8s.helm import records

@@ -13,9 +13,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from stackwire import Busy, StackwireError
+from stackwire.kit.manifests import is_custom
 from stackwire.values.redaction import is_manifest_copy
 from stackwire_units.kit.k8s import managed_fields
-from stackwire_units.kit.k8s.api import Api, Conflict, Forbidden, Live, Rejected, is_custom
+from stackwire_units.kit.k8s.api import Api, Conflict, Forbidden, Live, Rejected
 from stackwire_units.kit.k8s.managed_fields import FieldPath, field_names
 from stackwire_units.kit.k8s.manifests import (
     FIELD_MANAGER,

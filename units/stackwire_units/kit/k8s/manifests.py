@@ -4,9 +4,10 @@ from base64 import b64encode
 from typing import Any
 
 from stackwire import Context, Invalid
+from stackwire.kit.manifests import is_custom
 from stackwire.kit.placement import merge_key
 from stackwire.values.tree import leaves
-from stackwire_units.kit.k8s.api import group_of, is_custom
+from stackwire_units.kit.k8s.api import group_of
 
 Manifest = dict[str, Any]
 """A declared Kubernetes object.

@@ -14,15 +14,17 @@ from stackwire import Context, Deferred, Invalid, Secret, StackwireError
 from stackwire.contract.late import refuse_stringified_outputs
 from stackwire.contract.secret import SECRET_PLACEHOLDER
 from stackwire.k8s import Cluster
+from stackwire.kit.manifests import is_custom
 from stackwire.kit.names import CLUSTER_WIDE_KINDS
 from stackwire.kit.placement import InlineSecretArgs, MarkedArgs, patched, placeholder
 from stackwire.values.redaction import leaking_annotations, without_manifest_copies
-from stackwire.values.tree import leaves, map_leaves
-from stackwire_units.kit.k8s.api import Api, Conflict, Live, Rejected, api_for, is_custom
+from stackwire.values.tree import leaves, map_leaves, null_paths
+from stackwire_units.kit.k8s.api import Api, Conflict, Live, Rejected, api_for
 from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.dry_run import DryRun, DryRunResult, UpdateMethod
 from stackwire_units.kit.k8s.job_runs import JobPlan, job_digest, plan_job
 from stackwire_units.kit.k8s.manifests import (
+    FIELD_MANAGER,
     OWNER_ANNOTATION,
     Manifest,
     annotations_of,
@@ -39,7 +41,7 @@ from stackwire_units.kit.k8s.manifests import (
     with_encoded_data,
 )
 from stackwire_units.kit.k8s.provider import FORCE_APPLY_ANNOTATIONS, cluster_provider
-from stackwire_units.kit.k8s.secret_data import checksum_key_annotation
+from stackwire_units.kit.k8s.secret_data import checksum, checksum_key_annotation
 from stackwire_units.kit.k8s.sensitive import plain_values_in
 from stackwire_units.kit.k8s.volume_moves import VolumeClaim
 from stackwire_units.kit.k8s.waits import Watch, wait_for_object
@@ -47,6 +49,8 @@ from stackwire_units.kit.k8s.waits import Watch, wait_for_object
 # For these kinds, `skipAwait` makes the provider skip the wait for deletion as well as the wait for
 # readiness. A `waitFor` condition that is always true skips only the wait for readiness.
 _SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
+_NULLS_ANNOTATION = "stackwire/nulls"
+"""Changes with a custom resource's null fields, whose change the provider would not notice."""
 _SERVER_SET_METADATA = (
     "uid",
     "resourceVersion",
@@ -255,6 +259,8 @@ class Objects:
         )
         if claim.kind == "Secret" and self.ctx.owner:
             annotations |= checksum_key_annotation(self.ctx)
+        if nulls := is_custom(claim.api_version) and null_paths(manifest.get("spec")):
+            annotations[_NULLS_ANNOTATION] = checksum({"paths": repr(nulls)})
         marked = merged({"metadata": {"annotations": annotations}}, manifest)
         options = self.options(*after)
         outcome = None
@@ -278,7 +284,18 @@ class Objects:
             pulumi.Output.all(outcome, resource.id).apply(
                 lambda both: self._refuse_if_immutable(claim, both[0])
             )
+        elif nulls and self.ctx.owner:
+            self._apply_with_nulls(marked, resource)
         return Applied(resource, manifest, lambda: self.watch(manifest))
+
+    def _apply_with_nulls(self, manifest: Manifest, resource: pulumi.CustomResource) -> None:
+        """Apply a custom resource again after the provider, which drops null fields."""
+
+        def apply(declared: Manifest) -> None:
+            self.api.apply(self.api.path(*identity(declared)), declared, FIELD_MANAGER)
+
+        applied = resolved_manifest(manifest, resource.id)
+        applied.apply(lambda declared: asyncio.to_thread(apply, declared))
 
     def _previous_claim(self, claim: ObjectClaim) -> ObjectClaim:
         earlier = self.ctx.previous_claims.get(claim.key)

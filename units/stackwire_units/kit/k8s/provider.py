@@ -13,10 +13,11 @@ from stackwire.contract.errors import sandbox_violation
 from stackwire.contract.late import when_known
 from stackwire.contract.model import TYPE_KEY
 from stackwire.k8s import Cluster
+from stackwire.kit.manifests import is_custom
 from stackwire.kit.names import CLUSTER_WIDE_KINDS
 from stackwire.values.redaction import is_manifest_copy
 from stackwire.values.tree import Tree, from_tree, maps_in
-from stackwire_units.kit.k8s.api import api_for, is_custom
+from stackwire_units.kit.k8s.api import api_for
 from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.manifests import (
     CONTAINER_KINDS,

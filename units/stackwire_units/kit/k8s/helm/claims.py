@@ -8,7 +8,7 @@ from typing import Any
 
 from stackwire import Claim, Contents, Credential, ObjectStatus, Ownership, Secret
 from stackwire.kit.charts import path_text
-from stackwire.kit.manifests import parse_manifests
+from stackwire.kit.manifests import is_custom, parse_manifests
 from stackwire.kit.names import CLUSTER_WIDE_KINDS
 from stackwire.kit.placement import patched
 from stackwire.values.redaction import contains_any_secret
@@ -19,7 +19,6 @@ from stackwire_units.kit.k8s.api import (
     Live,
     Rejected,
     api_for,
-    is_custom,
     served_version,
 )
 from stackwire_units.kit.k8s.claim import LiveObjectClaim

@@ -36,17 +36,24 @@ from stackwire.kit.charts import (
     resolved_path,
     with_value_at,
 )
-from stackwire.kit.manifests import read_values
+from stackwire.kit.manifests import is_custom, read_values
 from stackwire.migrations.helm import description_to_apply
-from stackwire.values.tree import Tree, leaves_by_path, map_leaves, revealed
-from stackwire_units.kit.k8s.api import Api, Live, api_for, is_custom, served_kinds
+from stackwire.values.tree import (
+    Tree,
+    leaves_by_path,
+    map_leaves,
+    null_paths,
+    revealed,
+    without_null_keys,
+)
+from stackwire_units.kit.k8s.api import Api, Live, api_for, served_kinds
 from stackwire_units.kit.k8s.helm.claims import (
     PartClaim,
     ReleaseClaim,
     parse_chart_objects,
     with_secrets_marked,
 )
-from stackwire_units.kit.k8s.helm.nulls import null_paths, without_null_keys, write_chart_with_nulls
+from stackwire_units.kit.k8s.helm.nulls import write_chart_with_nulls
 from stackwire_units.kit.k8s.helm.post_renderer import with_checksum, write_script
 from stackwire_units.kit.k8s.helm.records import HELM_MANAGER, revisions_of
 from stackwire_units.kit.k8s.helm.server_checks import outdated_crds, refuse_invalid_objects

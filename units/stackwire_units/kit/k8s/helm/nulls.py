@@ -12,7 +12,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stackwire.kit.charts import ValuePath
-from stackwire.values.tree import Tree, leaves_by_path
 
 # Helm renders the template with the deepest path first.
 _TEMPLATE_PATH = f"templates/{'stackwire/' * 20}nulls.yaml"
@@ -35,18 +34,6 @@ _TEMPLATE = """
   {{- include "stackwire.null" (dict "chart" $ "path" .) }}
 {{- end }}
 """
-
-
-def null_paths(values: Tree) -> list[ValuePath]:
-    """Return the paths of the keys whose value is null."""
-    paths = (path for path, leaf in leaves_by_path(values) if leaf is None)
-    return [path for path in paths if isinstance(path[-1], str)]
-
-
-def without_null_keys(values: Tree) -> Tree:
-    if isinstance(values, dict):
-        return {key: without_null_keys(item) for key, item in values.items() if item is not None}
-    return list(map(without_null_keys, values)) if isinstance(values, list) else values
 
 
 def write_chart_with_nulls(archive: Path, paths: Sequence[ValuePath], target: Path) -> None:
