@@ -76,10 +76,14 @@ def manifest_files(path: Path) -> list[Path]:
 
 
 def read_values(file: Path) -> dict[str, Any]:
-    """Return the values in a Helm values file, including nulls. An empty file is an error."""
+    """Return the values in a Helm values file, including nulls.
+
+    An empty file is an error, unless a comment shows that a person wrote the file.
+    """
     with errors_located_in(file):
         errors: list[TextError] = []
-        nodes = parse(read_text(file).text, errors)
+        text = read_text(file).text
+        nodes = parse(text, errors)
         if errors:
             raise errors[0]
         if len(nodes) > 1:
@@ -88,6 +92,8 @@ def read_values(file: Path) -> dict[str, Any]:
                 "a values file must have one YAML document, but a second document starts here",
                 "Move the second document to its own file.",
             )
+        if not nodes and "#" in text:
+            return {}
         if not nodes:
             remedy = (
                 f"{LIKELY_CAUSE} Generate it again. To give no values, write `{{}}` in the file."

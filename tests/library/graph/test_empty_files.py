@@ -31,7 +31,7 @@ def errors(project, subject):
     ("subject", "content", "remedy"),
     [
         *((MANIFESTS, each, "remove it") for each in [*BLANK_YAML, EMPTY_LIST]),
-        *((VALUES, each, "`{}`") for each in BLANK_YAML),
+        *((VALUES, each, "`{}`") for each in [*BLANK, b"---\n"]),
         *((SECRET, each, "Write the secret") for each in BLANK),
         (web(env={"TOKEN": {"file": "input"}}), b"", "Write the secret"),
         (placed("traefik.controller", crds=["input"]), b"", "remove it"),
@@ -50,7 +50,8 @@ def test_check_refuses_an_empty_file(project, subject, content, remedy):
     ("subject", "content"),
     [
         (MANIFESTS, f"---\n---\n{config_map('a')}"),
-        (VALUES, "# Nothing differs here.\n{}"),
+        (VALUES, "{}"),
+        (VALUES, "# Nothing differs here.\n"),
         (SECRET, "# is a fine password"),
         (SECRET, "---"),
         (placed("k8s.config-map", files={"empty": "input"}), ""),

@@ -1,4 +1,6 @@
 import json
+import re
+from base64 import b64decode
 
 import pytest
 
@@ -351,3 +353,13 @@ def test_a_patch_of_an_existing_workload_is_taken_back(app):
         before["metadata"]["labels"],
     )
     assert "stackwire" not in json.dumps(after)
+
+
+def test_generated_values_have_their_formats(spare_app):
+    formats = {name: {"length": 12, "format": name} for name in ("alphanumeric", "hex", "base64")}
+    spare_app.write(keys=placed("k8s.secret", generated=formats)).run()
+    data = spare_app.get("secret", "keys")["data"]
+    values = {name: b64decode(value).decode() for name, value in data.items()}
+    assert re.fullmatch("[A-Za-z0-9]{12}", values["alphanumeric"])
+    assert re.fullmatch("[0-9a-f]{12}", values["hex"])
+    assert len(b64decode(values["base64"], validate=True)) == 12
