@@ -62,7 +62,7 @@ def source(project):
 
 
 def test_services_become_workloads_servers_and_connections(source, tmp_path):
-    source.put("compose.override.yaml", {"services": {"the_worker": {"build": "."}}})
+    source.put("compose.override.yaml", {"services": {"web": {"build": "."}}})
     said = stackwire("import", source.folder, "-o", tmp_path / "out").out
     graph = yaml.safe_load((tmp_path / "out/graph.yaml").read_text())
     instances = graph["instances"]
@@ -83,7 +83,7 @@ def test_services_become_workloads_servers_and_connections(source, tmp_path):
         "connection": "db",
         "value": "password",
     }
-    assert instances["the-worker"]["inputs"]["image"] == "the-worker-image"
+    assert instances["web"]["inputs"]["image"] == "web-image"
     assert instances["the-worker-image"]["args"] == {"context": f"../{source.folder.name}"}
     assert (tmp_path / "out/config/site/motd").read_text() == "welcome"
     written = (

@@ -229,3 +229,64 @@ def test_a_wrong_setting_is_named(project, tmp_path, service, words):
     project.put("compose.yaml", {"services": {"app": {"image": "a:1"} | service}})
     assert words in stackwire("import", project.folder, "-o", tmp_path / "out", status=2).err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_name_is_changed_only_where_it_is_a_host(imported):
+    command = "gunicorn my_app:app -Q my_app --host my_app --url=http://my_app"
+    environment = {"FLASK_APP": "my_app", "BACKEND": "my_app", "S3": "http://s3.example.test"}
+    aliased = {"image": "b:1", "networks": {"default": {"aliases": ["s3.example.test"]}}}
+    result = imported({"command": command, "environment": environment}, my_app=aliased)
+    assert " ".join(result.app["args"]) == (
+        "gunicorn my_app:app -Q my_app --host my-app --url=http://my-app"
+    )
+    assert result.app["env"] == environment | {"BACKEND": "my-app"}
+    assert "s3.example.test does not resolve" in result.said.splitlines()[1]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE USER app WITH PASSWORD 'hunter22';",
+        "create user app identified by 'hunter22';",
+        "db.createUser({user:'a', pwd:'hunter22'})",
+    ],
+)
+def test_a_password_in_a_mounted_script_is_a_secret(imported, script):
+    result = imported({"volumes": ["./init.sql:/init.sql"]}, files={"init.sql": script})
+    assert b"hunter22" not in result.everything
+
+
+@pytest.mark.parametrize(("copied", "is_mounted"), [(".", False), ("addons", False), ("a", True)])
+def test_source_code_is_left_out_only_if_the_image_has_it(imported, copied, is_mounted):
+    files = {"Dockerfile": f"FROM a\nCOPY --chown=1 {copied} /x", "addons/a.py": "1", "a": ""}
+    result = imported({"build": ".", "volumes": ["./addons:/addons:ro"]}, files=files)
+    assert ("mounts" in result.app) == is_mounted
+
+
+def test_defaults_and_the_projects_name_are_those_of_compose(imported):
+    environment = {"WHO": "${SERVICE_USER:-admin}", "NAME": "${COMPOSE_PROJECT_NAME}"}
+    result = imported({"environment": environment}, sections={"name": "shop"})
+    assert result.app["env"] == {"WHO": "admin", "NAME": "shop"}
+
+
+def test_a_database_keeps_its_login_if_built_code_may_know_it(imported):
+    result = imported({"environment": CLIENT}, db=DB, worker={"build": "."})
+    assert result.instances["db"]["unit"] == "k8s.workload"
+
+
+def test_pods_that_share_a_volume_share_a_node_and_a_script_is_a_job(imported):
+    shared = {"volumes": ["./data:/data"]}
+    script = {"image": "b:1", "entrypoint": "sh -c 'touch /data/a; exit 0'"} | shared
+    result = imported(shared | {"ports": ["9229", "3000"]}, files={}, other=script)
+    other = result.instances["other"]["args"]
+    assert (other["kind"], result.app["ports"]) == ("Job", [3000, 9229])
+    [term] = other["scheduling"]["affinity"]["podAffinity"].popitem()[1]
+    assert term["labelSelector"]["matchLabels"] == result.app["pod_labels"] == other["pod_labels"]
+
+
+def test_a_mount_that_is_only_read_is_never_silently_empty(imported):
+    volumes = ["/var/log/nginx:/logs:ro", "/no/media:/media:ro", "./key:/root/.ssh/id:ro"]
+    result = imported({"volumes": volumes}, files={"key": "text"})
+    assert "/no/media has no files" in result.said.splitlines()[1]
+    assert {"host_path": "/var/log/nginx"} in result.app["volumes"].values()
+    assert result.app["volumes"]["key"]["mode"] == "0600"

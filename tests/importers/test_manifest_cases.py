@@ -230,5 +230,5 @@ def test_passwords_in_a_compose_project_go_to_the_secrets_file(tmp_path):
     written = (file.read_text() for file in (tmp_path / "out").rglob("*") if file.is_file())
     assert "hunter22" not in "".join(written)
     args = load(tmp_path / "out").instances["web"].args
-    assert (args.image, args.args[1]) == ("a:1.2", "--password=$(COMMAND_SECRET)")
-    assert stackwire("secret", "get", tmp_path / "out", "web.COMMAND_SECRET").out == "hunter22"
+    assert (args.image, args.args[1]) == ("a:1.2", "--password=$(BILLING)")
+    assert stackwire("secret", "get", tmp_path / "out", "web.BILLING").out == "hunter22"

@@ -1,6 +1,7 @@
 """Converts a Compose service's `build` to an instance of `image.build`."""
 
 import os
+import re
 from pathlib import Path
 
 from stackwire_importers.compose.placeholders import PLACEHOLDER
@@ -9,7 +10,25 @@ from stackwire_importers.compose.variables import ProjectSecrets
 from stackwire_importers.draft import Args, Draft, instance_name, non_empty
 from stackwire_importers.secret_detection import looks_secret
 
+_COPY = re.compile(r"(?im)^\s*(?:COPY|ADD)\s+(?!.*--from)(.*)")
 _KEYS = {"context", "dockerfile", "dockerfile_inline", "target", "args", "secrets", "platforms"}
+
+
+def is_built_from(service: Service, source: Path) -> bool:
+    """Whether the service's Dockerfile copies this file or folder into the image."""
+    build = service.get("build", {})
+    context = Path(build.get("context", ""))
+    dockerfile = context / build.get("dockerfile", "Dockerfile")
+    if not (context.is_absolute() and source.is_relative_to(context)):
+        return False
+    text = dockerfile.read_text(errors="replace") if dockerfile.is_file() else ""
+    instructions = _COPY.findall(build.get("dockerfile_inline", text).replace("\\\n", " "))
+    words = (word for line in instructions for word in re.findall(r'[^\s",\[\]]+', line)[:-1])
+    copied = (context / word.partition("*")[0].lstrip("/") for word in words)
+    return any(
+        source.is_relative_to(path) or (path.is_dir() and path.is_relative_to(source))
+        for path in copied
+    )
 
 
 def add_build(

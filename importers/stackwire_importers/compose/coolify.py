@@ -26,6 +26,12 @@ def value_of(variable: str) -> str:
     return placeholder(variable) if generated_value(variable) else ""
 
 
+def values_for(used: Mapping[str, Args]) -> dict[str, str]:
+    """Return the text of each generated variable. If all have defaults, the defaults apply."""
+    values = {name: text for name in used if (text := value_of(name))}
+    return {} if all(used[name]["DefaultValue"] for name in values) else values
+
+
 def generated_value(variable: str) -> int | Args | None:
     """Return the entry of `k8s.secret`'s `generated` arg for a variable that Coolify generates."""
     if not (found := _GENERATED.fullmatch(variable)):

@@ -96,7 +96,9 @@ def replace_database(
     for client in hosts.services.keys() - {name}:
         texts = list(texts_of(client))
         found = _forms(texts, own, user, env[family.password])
-        is_client = found or name in hosts.services[client].get("depends_on", ())
+        # A service that is built from source may have the login in its code.
+        other = hosts.services[client]
+        is_client = found or name in other.get("depends_on", ()) or "build" in other
         used = " ".join(found.values())
         has_other_use = any(
             any(password in text for password in passwords)

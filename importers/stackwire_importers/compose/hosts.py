@@ -13,7 +13,8 @@ _WORD = re.compile(r"(?<![-.\w])(\w[-\w]*)(?![-\w]|\.\w)(?::([0-9]{1,5})\b)?")
 _DEFAULT_PORTS = {"http://": 80, "https://": 443}
 # A database, a user and a folder often have the same name as a service.
 _OTHER_VARIABLE = re.compile(
-    r"(?i)(?<!HOST)(?<!HOST_)(NAME|USER|PASS|PASSWORD|PWD|DB|DATABASE|ID)$"
+    r"(?i)(?<!HOST)(?<!HOST_)"
+    r"(NAME|USER|PASS|PASSWORD|PWD|DB|DATABASE|ID|APP|MODULE|BUCKET|QUEUES?|TOPIC|PREFIX|SCHEMA)$"
 )
 _BEFORE_OTHER_NAME = re.compile(
     r"""(?ix) (?: (?<![/:])/ | ://[^/@\s]*: | [$] \{?
@@ -22,7 +23,12 @@ _BEFORE_OTHER_NAME = re.compile(
         ["']? (?:\s*[=:]\s*|\s+) ["'`]?
     ) $"""
 )
-_AFTER_OTHER_NAME = re.compile(r"(:[^\s/@]*)?@|://|\s*=")
+_AFTER_OTHER_NAME = re.compile(r"(:[^\s/@]*)?@|://|\s*=|:[A-Za-z_]")
+_BEFORE_HOST = re.compile(
+    r"""(?ix) (?: // | @ | (?:^|\s) -h | host(?:name)?s? | server | addr(?:ess)? | url | ping )
+        ["']? [\s=:]* ["'(\[]* $"""
+)
+_BEFORE_PORT = re.compile(r"[:\s][0-9]{2,5}\b")
 
 
 class Mention(NamedTuple):
@@ -55,7 +61,18 @@ class Hosts:
 
     @cached_property
     def owners(self) -> dict[str, str]:
-        """The service that each host name leads to."""
+        """The service that each host name leads to, except for domain names."""
+        domains = self.domain_names
+        return {host: name for host, name in self._all_names.items() if host not in domains}
+
+    @cached_property
+    def domain_names(self) -> dict[str, str]:
+        """The service of each alias with dots. Such a name may be public, so it is not changed."""
+        aliases = self._all_names.keys() - self.services.keys()
+        return {host: self._all_names[host] for host in sorted(aliases) if "." in host}
+
+    @cached_property
+    def _all_names(self) -> dict[str, str]:
         others = {
             service[key]: name
             for name, service in self.services.items()
@@ -78,10 +95,13 @@ class Hosts:
             yield Mention(found[1], port or next(implied, None), bool(is_address))
 
     def rewritten(self, text: str, variable: str = "") -> str:
+        """Rename the hosts in a text. In a command or file, a bare name is rarely a host."""
         pieces = []
         position = 0
         for found in self._names_in(text, variable):
-            if (name := self.in_cluster(found[1])) != found[1].lower():
+            before = text[max(0, found.start() - 40) : found.start()]
+            is_host = _BEFORE_HOST.search(before) or _BEFORE_PORT.match(text, found.end(1))
+            if (variable or is_host) and (name := self.in_cluster(found[1])) != found[1].lower():
                 pieces += [text[position : found.start(1)], name]
                 position = found.end(1)
         return "".join([*pieces, text[position:]])

@@ -1,7 +1,9 @@
 """Converts each Compose service to a workload, and wires the workloads together."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 
 from stackwire import GraphError, Invalid
@@ -20,6 +22,20 @@ from stackwire_importers.sources import Sources
 _ONE_SHOT_NAME = re.compile(
     r"(?i)(^|[-_.])(migrat\w*|seed\w*|init\w*|setup|bootstrap|provision\w*|create\w*)($|[-_.])"
 )
+_ONE_SHOT_COMMAND = re.compile(r"(exit 0|\bmigrate)[;\s]*$|\bcertonly\b|\bmc mb\b")
+_OFTEN_CLOSED_PORTS = (443, 2345, 5005, 5678, 9229)
+"""The ports of TLS and debuggers, which a project may publish although nothing listens there."""
+_SHARING_LABEL = {"stackwire/shares-volumes": "true"}
+_SAME_NODE = {
+    "podAffinity": {
+        "requiredDuringSchedulingIgnoredDuringExecution": [
+            {
+                "labelSelector": {"matchLabels": _SHARING_LABEL},
+                "topologyKey": "kubernetes.io/hostname",
+            }
+        ]
+    }
+}
 _EVERY_PORT = {"headless": True, "publish_not_ready": True}
 """As in Compose, the name resolves to the pod's own address as soon as the pod has started."""
 
@@ -104,9 +120,29 @@ class _Conversion:
         for step in (self._add_workload, self._expose, self._wire_dependencies):
             for name in self._pods:
                 step(name)
+        self._keep_sharing_pods_together()
+        self._report_domain_names()
         for is_address in (True, False):
             for name in self._pods:
                 self._wire_calls(name, is_address=is_address)
+
+    def _keep_sharing_pods_together(self) -> None:
+        """Schedule the pods that share a volume on one node, as a ReadWriteOnce volume needs."""
+        workloads = [self._draft.instances[service_name(name)] for name in self._pods]
+        users = Counter(name for body in workloads for name in body["inputs"].get("volumes", ()))
+        for body in workloads:
+            if any(users[name] > 1 for name in body["inputs"].get("volumes", ())):
+                placement = {"pod_labels": _SHARING_LABEL, "scheduling": {"affinity": _SAME_NODE}}
+                body["args"] |= deepcopy(placement)
+
+    def _report_domain_names(self) -> None:
+        for host, owner in self._hosts.domain_names.items():
+            others = self._services.keys() - {owner}
+            if any(host in text for other in others for _, text in self._texts_of(other)):
+                self._draft.blockers.append(
+                    f"{owner}: its alias {host} does not resolve in a cluster. Replace the alias "
+                    f"with {service_name(owner)}, or add a route and a DNS record for the alias"
+                )
 
     def _pod_of(self, name: str) -> str:
         for _ in self._services:
@@ -221,7 +257,7 @@ class _Conversion:
         return placeholder(var)
 
     def _ports(self, name: str) -> list[int | str]:
-        """Return the pod's known ports, for routes, port forwards and network policies."""
+        """Return the pod's known ports. A deploy waits until the first port is open."""
         members = self._pods[name]
         ports = [
             port for each in members for port in containers.ports_of(each, self._services[each])
@@ -233,7 +269,7 @@ class _Conversion:
             for mention in mentions
             if mention.port and self._hosts.owners[mention.host] == name
         ]
-        return list(dict.fromkeys(ports))
+        return sorted(dict.fromkeys(ports), key=lambda port: port in _OFTEN_CLOSED_PORTS)
 
     def _routes(self, name: str) -> list[tuple[str, int | None, str]]:
         return list(coolify.routes_in(self._services[name].get("environment", {})))
@@ -246,7 +282,7 @@ class _Conversion:
         if self._runs_once(name):
             retries = 6 if service.get("restart", "").startswith("on-failure") else None
             return {"job": non_empty({"suspend": not is_started or None, "retries": retries})}
-        if self._may_exit(name) and "restart" in service:
+        if self._may_exit(name) and service.keys() & {"restart", "command", "entrypoint"}:
             self._draft.notes.append(
                 f"{name}: is restarted whenever it exits. If it should run once, set `kind: Job`"
             )
@@ -269,7 +305,10 @@ class _Conversion:
         is_awaited = any(
             need.get("condition") == "service_completed_successfully" for need in needs
         )
-        return is_awaited or (self._may_exit(name) and bool(_ONE_SHOT_NAME.search(name)))
+        service = self._services[name]
+        command = " ".join([*(service.get("entrypoint") or ()), *(service.get("command") or ())])
+        looks_so = _ONE_SHOT_NAME.search(name) or _ONE_SHOT_COMMAND.search(command)
+        return is_awaited or (self._may_exit(name) and bool(looks_so))
 
     def _expose(self, name: str) -> None:
         """Create a Kubernetes Service for each of the workload's host names, and its routes."""
@@ -286,8 +325,8 @@ class _Conversion:
                 continue
             if new != host.lower():
                 draft.notes.append(
-                    f"{name}: its host name {host} is now {new}, also in variables, commands and "
-                    "mounted files. A default in an image still has the old name"
+                    f"{name}: its host name {host} is now {new}, also in the addresses in "
+                    "variables, commands and mounted files. Check other uses of the old name"
                 )
             if new == instance and draft.is_inlining:
                 args["service"] = dict(_EVERY_PORT)
@@ -318,12 +357,13 @@ class _Conversion:
                 "args": non_empty(route),
             }
             draft.notes.append("Routes end in the var `domain`. Set that var, and `scheme` if any")
-        if not routes and any(
-            "published" in port for port in self._services[name].get("ports", ())
-        ):
+        ports = self._services[name].get("ports", ())
+        published = {port["target"]: port["protocol"] for port in ports if "published" in port}
+        if protocols := {published[port] for port in published.keys() - routes.values()}:
+            remedy = "Use `stackwire port-forward`, or add a `route` or an external k8s.service"
             draft.notes.append(
-                f"{name}: its ports are reachable only inside the cluster. Use `stackwire "
-                "port-forward`, or add a `route` or an external k8s.service"
+                f"{name}: its published ports are reachable only inside the cluster. "
+                + ("UDP needs an external k8s.service" if "udp" in protocols else remedy)
             )
 
     def _wire_dependencies(self, name: str) -> None:

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from stackwire_importers.compose.builds import is_built_from
 from stackwire_importers.compose.containers import quantity, repository_and_tag
 from stackwire_importers.compose.hosts import Hosts
 from stackwire_importers.compose.placeholders import PLACEHOLDER
@@ -23,6 +24,7 @@ _MAX_BYTES = 900_000
 _MAX_FILES = 200
 _DATA_FOLDERS = {
     "postgres": "/var/lib/postgresql",
+    "postgis/postgis": "/var/lib/postgresql",
     "mysql": "/var/lib/mysql",
     "mariadb": "/var/lib/mysql",
     "mongo": "/data/db",
@@ -33,10 +35,11 @@ _DATA_FOLDERS = {
 """The folders for which these images declare a volume, which only Docker creates."""
 _ENGINE_SOCKET = re.compile(r".*(docker|podman|containerd)\.sock|/var/lib/docker(/.*)?")
 _TIME_ZONE = re.compile(r"/etc/(localtime|timezone|TZ)|/usr/share/zoneinfo.*")
-_NODE_PATH = re.compile(r"/|/(proc|sys|dev|run|var/run|lib|usr|boot)(/.*)?|/var/log|/etc(/[^/]+)?")
+_NODE_PATH = re.compile(r"/|/(proc|sys|dev|run|var/run|var/log|lib|usr|boot)(/.*)?|/etc(/[^/]+)?")
 _CONFIG_FOLDER = re.compile(r"^(/usr/local)?/etc/|\.d$|/(conf|provisioning|templates|certs)(/|$)")
 _CONFIG_FILE = re.compile(
-    r"\.(conf|cnf|cfg|ini|ya?ml|json|toml|xml|env|sh|sql|pem|crt|key|properties|py|js)$|Caddyfile$"
+    r"\.(conf|cnf|cfg|ini|ya?ml|json|toml|xml|env|sh|sql|pem|crt|key|properties|py|js|php)$"
+    r"|Caddyfile$"
 )
 _KEY_FILE = re.compile(r"\.(key|jks|p12|pfx|keytab)$|htpasswd|(^|/)\.env$")
 _SOURCE_FILE = re.compile(r"\.(py|[cm]?[jt]sx?|vue|go|rb|php|java|kt|cs|rs|ex)$")
@@ -94,8 +97,8 @@ class Mounts:
         self._project = project
         self._hosts = hosts
         self._secrets = secrets
-        self._volumes: dict[str | Path, tuple[str, str]] = {}
-        """The instance of each volume, and the first service that mounts the volume."""
+        self._volumes: dict[str | Path, str] = {}
+        """The instance of each volume."""
         self._stored: dict[str | Path, _Stored] = {}
         self._read = cache(self._read_source)
         self._binds = [
@@ -175,14 +178,13 @@ class Mounts:
 
     def _is_code(self, name: str, mount: Args) -> bool:
         """Whether a bind mount only lays the source code over the image that is built from it."""
-        context = self._project.services[name].get("build", {}).get("context")
+        service = self._project.services[name]
         if not (
-            mount["type"] == "bind" and context and Path(mount["source"]).is_relative_to(context)
+            mount["type"] == "bind" and is_built_from(service, source := Path(mount["source"]))
         ):
             return False
-        source = Path(mount["source"])
         names = (file for _, _, files in os.walk(source) for file in files)
-        return source == Path(context) or any(map(_SOURCE_FILE.search, names))
+        return source == Path(service["build"]["context"]) or any(map(_SOURCE_FILE.search, names))
 
     def _is_copied(self, name: str, mount: Args) -> bool:
         return not (self._is_on_node(mount["source"]) or self._is_code(name, mount))
@@ -203,7 +205,14 @@ class Mounts:
         elif self._is_data(source):
             return self._data_mount(name, entry, pod)
         elif files := self._read(source):
-            return self._file_mount(self._store(source, source.name, files), pod)
+            if source.is_dir() and not entry.get("read_only"):
+                notes.append(
+                    f"{name}: {target} is read-only. If the program writes there, mount a "
+                    "k8s.volume with `copy_from`"
+                )
+            # Programs such as ssh refuse a key that other users can read.
+            is_private = target.startswith("/root/")
+            return self._file_mount(self._store(source, source.name, files), pod, is_private)
         else:
             cause = (
                 "does not exist" if files == {} else "is unreadable, or too large for a ConfigMap"
@@ -257,19 +266,31 @@ class Mounts:
         if files := self._read(top):
             initial = self._file_mount(self._store(top, f"{top.name}-files", files), pod)
             mount |= initial | {"source": mount["source"], "copy_from": initial["source"]}
+            self._draft.notes.append(
+                f"{mount['source']}: gets the files of {self._shown(top)} once, while it is empty"
+            )
         elif files is None:
             self._draft.blockers.append(
                 f"{mount['source']}: the volume starts empty, because {self._shown(top)} is large "
                 "or unreadable. Copy the files into the volume, for example with `kubectl cp`"
+            )
+        elif all(
+            bind.get("read_only")
+            for bind in self._binds
+            if Path(bind["source"]).is_relative_to(top)
+        ):
+            self._draft.blockers.append(
+                f"{mount['source']}: the volume stays empty, because {self._shown(top)} has no "
+                "files here, and no service writes there. Copy the files into the volume"
             )
         return mount
 
     def _volume_mount(self, name: str, source: str | Path, entry: Args, pod: Pod) -> Args:
         draft = self._draft
         if source not in self._volumes:
-            wanted = source if isinstance(source, str) else self._shown(source)
-            instance = draft.add_placed(wanted[-44:], "k8s.volume", {"size": _VOLUME_SIZE})
-            self._volumes[source] = instance, name
+            wanted = source if isinstance(source, str) else self._shown(source).strip("./")
+            instance = draft.add_placed(wanted[-44:] or name, "k8s.volume", {"size": _VOLUME_SIZE})
+            self._volumes[source] = instance
             draft.notes.append(
                 f"Volumes have a size of {_VOLUME_SIZE}, and lack the data of Docker's volumes. "
                 "Adjust each `size`, and copy your data in"
@@ -280,12 +301,7 @@ class Mounts:
                     f"{instance}: `{keys[0]}` was left out, so the volume does not have the "
                     "existing data. Copy the data in, or set a `storage_class` that provides it"
                 )
-        instance, first = self._volumes[source]
-        if first != name:
-            draft.notes.append(
-                f"{instance}: several services share this volume. On a cluster with several nodes, "
-                "set `access_modes: [ReadWriteMany]`"
-            )
+        instance = self._volumes[source]
         pod.wire("volumes", instance)
         options = entry.get("volume", {})
         mount = {
@@ -296,9 +312,11 @@ class Mounts:
         }
         return non_empty(mount)
 
-    def _file_mount(self, stored: _Stored, pod: Pod) -> Args:
+    def _file_mount(self, stored: _Stored, pod: Pod, is_private: bool = False) -> Args:
         pod.wire("config", *stored.instances)
-        if stored.volume:
+        if is_private and "mode" not in stored.volume:
+            pod.volumes[stored.name] = (stored.volume or {"config": stored.name}) | {"mode": "0600"}
+        elif stored.volume:
             pod.volumes[stored.name] = stored.volume
         return non_empty({"source": stored.name, "sub_path": stored.file_name})
 
@@ -397,7 +415,7 @@ def _data_folder(service: Service) -> str | None:
     if service.get("entrypoint") or not (is_server or command == [repository]):
         return None
     # Up to version 17, the image of PostgreSQL declares a volume one level further down.
-    is_old_postgres = repository == "postgres" and re.match(r"9|1[0-7]", tag)
+    is_old_postgres = repository in ("postgres", "postgis/postgis") and re.match(r"9|1[0-7]", tag)
     return "/var/lib/postgresql/data" if is_old_postgres else _DATA_FOLDERS.get(repository)
 
 

@@ -64,12 +64,9 @@ def read_project(
             compose.flags.append(f"--file={compose.copy(standard, file)}")
         used = compose.config("--variables")
         # The project's own `.env` comes later, so its values replace these placeholders.
-        placeholders = {name: coolify.value_of(name) for name in used} | {
-            name: placeholder(name)
-            for name, usage in used.items()
-            if usage["Required"] and not coolify.value_of(name)
-        }
-        lines = (f"{name}='{value}'\n" for name, value in placeholders.items() if value)
+        required = {name: placeholder(name) for name, usage in used.items() if usage["Required"]}
+        placeholders = required | coolify.values_for(used)
+        lines = (f"{name}='{value}'\n" for name, value in placeholders.items())
         compose.flags.append(f"--env-file={compose.copy(''.join(lines), first)}")
         if (dot_env := compose.folder / ".env").is_file():
             compose.flags.append(f"--env-file={compose.copy_of(dot_env)}")
@@ -108,7 +105,9 @@ class _Compose:
 
     def __init__(self, program: Path, first: Path, cleanup: ExitStack) -> None:
         self.folder = first.parent.resolve()
-        self.flags = [f"--project-directory={self.folder}", "--project-name=import", "--profile=*"]
+        self.flags = [f"--project-directory={self.folder}", "--profile=*"]
+        if not re.search("[a-z0-9]", self.folder.name.lower()):
+            self.flags.append("--project-name=import")  # Compose needs a name from the folder.
         self._program = program
         self._first = first
         self._cleanup = cleanup

@@ -291,8 +291,8 @@ class Objects:
     def _apply_with_nulls(self, manifest: Manifest, resource: pulumi.CustomResource) -> None:
         """Apply a custom resource again after the provider, which drops null fields."""
 
-        def apply(declared: Manifest) -> None:
-            self.api.apply(self.api.path(*identity(declared)), declared, FIELD_MANAGER)
+        def apply(declared: Manifest) -> Live | None:
+            return self.api.apply(self.api.path(*identity(declared)), declared, FIELD_MANAGER)
 
         applied = resolved_manifest(manifest, resource.id)
         applied.apply(lambda declared: asyncio.to_thread(apply, declared))
