@@ -99,6 +99,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("STACKWIRE_KEY", raising=False)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("STACKWIRE_KEY_FILE", str(tmp_path / "keys" / "key.txt"))
+    monkeypatch.setenv("STACKWIRE_THEME_FILE", str(tmp_path / "theme"))
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(Path(os.environ[CLUSTERS], "main")))
     monkeypatch.setenv("PYTHONPATH", str(PACK))
 

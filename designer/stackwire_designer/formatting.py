@@ -9,6 +9,7 @@ from typing import Any
 
 from click import style
 
+from stackwire_designer.yaml_diff import shortened, yaml_diff
 from stackwire_engine import DataLoss, FieldChange, ObjectChange, Outcome, Revision, Step
 from stackwire_engine.reporting.events import describe_revision
 
@@ -39,7 +40,7 @@ _PLANNED = {
     "delete": "to delete",
     "none": "unchanged",
 }
-_MAX_VALUE_LENGTH = 200
+_SIGN_COLOURS = {"+": "green", "-": "red"}
 
 
 def escape_controls(text: str) -> str:
@@ -98,7 +99,7 @@ def significant_fields(change: ObjectChange) -> list[FieldChange]:
 
 
 def format_field_change(change: FieldChange) -> str:
-    before, after = (text and _shortened(text) for text in (change.before, change.after))
+    before, after = (text and shortened(text) for text in (change.before, change.after))
     if before is None:
         return f"{change.path}: {after}"
     return f"{change.path}: {before} → {'(removed)' if after is None else after}"
@@ -135,15 +136,27 @@ def data_loss_flags(plan: Outcome) -> str:
     return " ".join(flags) if all(flags) else ""
 
 
-def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
-    """Format a plan or a run's result, followed by the automatic rollback's if there was one."""
+def plan_report(plan: Outcome, *, verbose: bool = False) -> str:
+    """Format a plan: totals, data loss, and changes. `verbose` adds the fields of new objects."""
+    return "\n".join(_plan_lines(plan, verbose))
+
+
+def outcome_report(outcome: Outcome) -> str:
+    """Format a run's result, followed by the automatic rollback's if there was one."""
     parts = filter(None, [outcome, outcome.rollback])
-    return "\n\n".join(_one_report(part, diffs) for part in parts)
+    return "\n\n".join("\n".join(_result_lines(part)) for part in parts)
+
+
+def urls_of(outcome: Outcome) -> dict[str, list[str]]:
+    steps = (step for step in outcome.instances.values() if step.result == "done")
+    return {step.instance: step.status["urls"] for step in steps if step.status.get("urls")}
 
 
 def comparison_report(changes: Iterable[ObjectChange]) -> str:
     """Format the differences between two revisions for the terminal."""
-    lines = [line.removeprefix("    ") for change in changes for line in _change_lines(change)]
+    lines = [
+        line.removeprefix("    ") for change in changes for line in _change_lines(change, True)
+    ]
     return "\n".join(lines) or "The revisions do not differ."
 
 
@@ -151,7 +164,7 @@ def drift_report(outcome: Outcome) -> str:
     lines: list[str] = []
     for step in outcome.instances.values():
         if not step.ok:
-            lines += _step_lines(step, 0, diffs=False)
+            lines += _step_lines(step, 0)
         elif step.changes:
             lines.append(f"{style('~', fg='yellow')} {style(step.instance, bold=True)}")
             for change in step.changes:
@@ -189,36 +202,38 @@ def format_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
-def _shortened(text: str) -> str:
-    return (
-        text
-        if len(text) <= _MAX_VALUE_LENGTH
-        else f"{text[:_MAX_VALUE_LENGTH]}… ({len(text)} characters)"
-    )
+def _plan_lines(plan: Outcome, verbose: bool) -> list[str]:
+    details = [*_data_loss_lines(plan), *_instance_lines(plan, diffs=True, verbose=verbose)]
+    return [_headline(plan), *[""] * bool(details), *details]
 
 
-def _one_report(outcome: Outcome, diffs: bool) -> str:
+def _result_lines(outcome: Outcome) -> list[str]:
+    details = list(_instance_lines(outcome, diffs=False))
+    urls = [
+        f"{name}: {style(escape_controls(', '.join(found)), underline=True)}"
+        for name, found in urls_of(outcome).items()
+    ]
+    return [*details, *[""] * bool(details), _headline(outcome), *urls]
+
+
+def _headline(outcome: Outcome) -> str:
+    totals = count_summary(outcome)
+    if outcome.ok and not outcome.has_changes:
+        totals = f"no changes ({totals})"
+    if outcome.back_to is not None:
+        totals = f"back to {describe_revision(outcome.back_to)}: {totals}"
+    return style(f"{outcome.graph} ({outcome.environment}): {totals}", bold=True)
+
+
+def _instance_lines(outcome: Outcome, *, diffs: bool, verbose: bool = False) -> Iterator[str]:
     steps = outcome.instances.values()
     listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
     width = max((len(step.instance) for step in listed), default=0)
-    lines = list(_data_loss_lines(outcome)) if diffs else []
-    lines += (line for step in listed for line in _step_lines(step, width, diffs))
-    lines += warning_lines((step.instance, step.warnings) for step in steps)
-    if lines:
-        lines.append("")
-    headline = (
-        count_summary(outcome)
-        if outcome.has_changes or not outcome.ok
-        else f"no changes ({count_summary(outcome)})"
-    )
-    if outcome.back_to is not None:
-        headline = f"back to {describe_revision(outcome.back_to)}: {headline}"
-    lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
-    for step in steps:
-        if step.result == "done" and step.status.get("urls"):
-            urls = escape_controls(format_status_value(step.status["urls"]))
-            lines.append(f"{step.instance}: {style(urls, underline=True)}")
-    return "\n".join(lines)
+    for step in listed:
+        yield from _step_lines(step, width)
+        for change in step.changes if diffs else ():
+            yield from _change_lines(change, verbose)
+    yield from warning_lines((step.instance, step.warnings) for step in steps)
 
 
 def _data_loss_lines(plan: Outcome) -> Iterator[str]:
@@ -241,7 +256,7 @@ def _describe_drift(change: ObjectChange) -> str:
     return "is being deleted" if change.fields else "is gone"
 
 
-def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:
+def _step_lines(step: Step, width: int) -> Iterator[str]:
     glyph, colour = (
         (_ACTION_GLYPHS[step.action], _ACTION_COLOURS.get(step.action)) if step.ok else ("✗", "red")
     )
@@ -255,11 +270,9 @@ def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:
     yield f"{style(glyph, fg=colour)} {name}  {label}  {reason}"
     if rest:
         yield indent(rest, "    ")
-    for change in step.changes if diffs else ():
-        yield from _change_lines(change)
 
 
-def _change_lines(change: ObjectChange) -> Iterator[str]:
+def _change_lines(change: ObjectChange, verbose: bool) -> Iterator[str]:
     notes = ["replaced"] * (change.action == "replace") + ["its data is lost"] * (
         change.holds_data and change.is_destructive
     )
@@ -268,6 +281,6 @@ def _change_lines(change: ObjectChange) -> Iterator[str]:
         f"    {style(_ACTION_GLYPHS[change.action], fg=_ACTION_COLOURS[change.action])} "
         f"{escape_controls(change.object)}{note}"
     )
-    for field in significant_fields(change):
-        line = escape_controls(format_field_change(field))
-        yield "        " + style(line, dim=change.action == "create")
+    is_new = change.action == "create"
+    for sign, text in yaml_diff(significant_fields(change) if verbose or not is_new else ()):
+        yield style(f"      {sign} {escape_controls(text)}", fg=_SIGN_COLOURS.get(sign), dim=is_new)

@@ -59,6 +59,10 @@ def key_file() -> Path:
     return _user_path("STACKWIRE_KEY_FILE", "XDG_CONFIG_HOME", ".config", "key.txt")
 
 
+def theme_file() -> Path:
+    return _user_path("STACKWIRE_THEME_FILE", "XDG_CONFIG_HOME", ".config", "theme")
+
+
 def run_folder(run_id: str) -> Path:
     """Return the private temporary folder for a run's workers.
 

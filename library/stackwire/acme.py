@@ -151,7 +151,12 @@ class CertificateSecretStep(
 
 
 class AcmeCertificateUnit(
-    Composite, type="acme.certificate", category=DNS_CATEGORY, shows=["hosts"]
+    Composite,
+    type="acme.certificate",
+    category=DNS_CATEGORY,
+    shows=["hosts"],
+    role="supporting",
+    icon=("§", "teal"),
 ):
     """A TLS certificate from an ACME certificate authority, such as Let's Encrypt, in a Secret.
 

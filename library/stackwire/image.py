@@ -68,6 +68,8 @@ class RegistryUnit(
     lookup=True,
     providers=[],
     shows=["prefix"],
+    role="supporting",
+    icon=("◇", "blue"),
 ):
     """An existing container registry, to which `image.build` pushes.
 
@@ -127,6 +129,9 @@ class BuildUnit(
     fingerprint="stackwire_units.image.context:fingerprint",
     providers=[],
     shows=["context"],
+    role="supporting",
+    icon=("◇", "blue"),
+    essential=["context", "dockerfile", "build_args"],
 ):
     """Builds a container image from a Dockerfile, with Docker, Podman or buildah.
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from secrets import token_hex
 from typing import IO, NoReturn
@@ -21,7 +22,9 @@ from stackwire_engine.system import ProcessId, file_lock, kill_session, sandbox_
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL
 from stackwire_engine.tools.sources import ProgressCallback, SourceUnavailable, run_step
 from stackwire_sandbox import container, images, isolation, launch
+from stackwire_sandbox.cluster import AdminApi
 from stackwire_sandbox.layout import LAYOUT_VERSION, STOP_GRACE_SECONDS, Layout, listen
+from stackwire_sandbox.metrics import register_metrics
 
 _PREFERRED_PORTS = {
     "api": 16443,
@@ -120,6 +123,11 @@ class Sandbox:
         system = MACHINE_SYSTEM.ensure(progress).path
         with suppress(FileExistsError):
             self.layout.machine_system.symlink_to(system)
+
+    def enable_metrics(self) -> None:
+        if self.layout.has_node:
+            with suppress(OSError, HTTPException):
+                register_metrics(AdminApi(self.layout))
 
     def exec(self, command: Sequence[str], progress: ProgressCallback) -> NoReturn:
         """Replace this process with the command, using the sandbox's network and kubeconfig."""

@@ -20,6 +20,7 @@ import psutil
 from stackwire_sandbox import addons, cluster, isolation
 from stackwire_sandbox.cluster import AdminApi, Daemons
 from stackwire_sandbox.layout import FETCHER_PORT, STOP_GRACE_SECONDS, TRAEFIK_PORTS, Layout, listen
+from stackwire_sandbox.metrics import serve_metrics
 from stackwire_sandbox.relay import proxy, relay
 
 _POD_RESTART_SECONDS = 60
@@ -39,6 +40,7 @@ def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
         addons.serve_volumes(layout, api)
         addons.serve_balancers(api)
         addons.create_ingress_class(api)
+        serve_metrics(layout, api)
         addons.start_traefik(daemons, api)
         stopped_pods = _mark_pods_stopped(api)
         cluster.start_node(layout, daemons, api)

@@ -1,7 +1,6 @@
 """The commands that create, validate and edit a graph file: init, check, rename and upgrade."""
 
 import json
-import re
 import shlex
 from importlib.resources import files
 from pathlib import Path
@@ -24,11 +23,9 @@ from stackwire_designer.cli.command import (
     print_json,
     problem_json,
 )
+from stackwire_designer.dockerfiles import DEFAULT_PORT, add_ignore_file, exposed_port
 from stackwire_designer.formatting import counted, escape_controls, graph_name_for
 from stackwire_engine import SecretsFile
-
-_DEFAULT_PORT = 8080
-_DOCKERIGNORE = b".git\n.stackwire\ngraph.yaml*\ngraph.*.yaml\ngraph.*.json\n"
 
 
 @click.command(cls=Command)
@@ -46,18 +43,14 @@ def init(folder: Path) -> None:
     starter = files("stackwire_designer").joinpath(template).read_text(encoding="utf-8")
     lines = []
     if dockerfile.is_file():
-        port = _exposed_port(dockerfile)
-        starter = starter.replace("NUMBER", str(port or _DEFAULT_PORT))
+        port = exposed_port(dockerfile)
+        starter = starter.replace("NUMBER", str(port or DEFAULT_PORT))
         if not port:
             lines.append(
-                f"The Dockerfile exposes no port, so the graph assumes {_DEFAULT_PORT}. If the "
+                f"The Dockerfile exposes no port, so the graph assumes {DEFAULT_PORT}. If the "
                 "application listens on another port, change `ports`."
             )
-        if not (ignore_file := folder / ".dockerignore").exists():
-            write_atomically(ignore_file, _DOCKERIGNORE)
-            lines.append(
-                f"Wrote {ignore_file}, which keeps git's files and the graph out of the image."
-            )
+        lines += filter(None, [add_ignore_file(folder)])
     write_atomically(
         folder / "graph.schema.json", json.dumps(graph_schema(Catalogue().units())).encode()
     )
@@ -67,17 +60,6 @@ def init(folder: Path) -> None:
     click.echo(
         escape_controls("\n".join([*lines, f"Wrote {path}. Try it:\n  stackwire {command}"]))
     )
-
-
-def _exposed_port(dockerfile: Path) -> int | None:
-    """Return the first TCP port of the last stage that exposes a port by number."""
-    text = re.sub(r"\\[ \t]*\n", " ", dockerfile.read_text(errors="replace"))
-    for stage in reversed(re.split(r"(?im)^\s*FROM\s", text)):
-        for word in " ".join(re.findall(r"(?im)^\s*EXPOSE\s+(.*)", stage)).split():
-            number = word.lower().removesuffix("/tcp")
-            if number.isdecimal() and 0 < int(number) < 1 << 16:
-                return int(number)
-    return None
 
 
 @click.command(cls=Command)

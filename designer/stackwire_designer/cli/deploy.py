@@ -38,11 +38,21 @@ from stackwire_designer.formatting import (
     format_columns,
     move_flags,
     outcome_report,
+    plan_report,
 )
 from stackwire_designer.markdown import plan_in_markdown
 from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused, RollbackOptions
 
+_VERBOSE = "stackwire.verbose"
 _graph_flags = flags(graph_argument, environment_flags, json_flag, parallel_flag)
+_verbose_flag = click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    callback=lambda ctx, _, given: ctx.meta.update({_VERBOSE: given}),
+    expose_value=False,
+    help="In the plan, also show the fields of new objects.",
+)
 _accept_rebuilt = click.option(
     "--accept-rebuilt",
     is_flag=True,
@@ -60,6 +70,7 @@ _move_data = instances_option(
     "--move-data", "If a change replaces this instance's storage, copy the data to the replacement."
 )
 _run_options = flags(
+    _verbose_flag,
     instances_option(
         "--only",
         "Include only this instance and its dependencies. Every INSTANCE option may be repeated.",
@@ -139,7 +150,7 @@ def preview(
     if save_plan:
         write_atomically(save_plan, f"{outcome.digest}\n".encode())
     is_markdown = output_format == "markdown"
-    report = plan_in_markdown(outcome) if is_markdown else outcome_report(outcome, diffs=True)
+    report = plan_in_markdown(outcome) if is_markdown else _plan_report(outcome)
     return _print_outcome(outcome, as_json, report, pending=detailed_exit_code)
 
 
@@ -182,7 +193,7 @@ def run_graph(
         parallel,
         lambda engine: engine.run(Options(**options), confirm=confirm),
     )
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+    return _print_outcome(outcome, as_json, outcome_report(outcome))
 
 
 @click.command(cls=Command)
@@ -200,6 +211,7 @@ def run_graph(
     "--keep", "Do not roll back this instance. Every INSTANCE option may be repeated."
 )
 @instances_option("--rerun", "Allow this instance's Jobs and Helm hooks to run again.")
+@_verbose_flag
 @_move_data
 @_allow_data_loss
 @instances_option("--adopt", "Let this instance take over existing objects that it does not own.")
@@ -228,7 +240,7 @@ def rollback(
         parallel,
         lambda engine: engine.rollback(RollbackOptions(**options), confirm=confirm),
     )
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+    return _print_outcome(outcome, as_json, outcome_report(outcome))
 
 
 @click.command(cls=Command)
@@ -261,7 +273,7 @@ def destroy(
         parallel,
         lambda engine: engine.destroy(confirm=confirm, **options),
     )
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+    return _print_outcome(outcome, as_json, outcome_report(outcome))
 
 
 @click.command(cls=Command)
@@ -306,7 +318,7 @@ def rotate(
     outcome = _run_engine(
         graph, env, sandbox, as_json, parallel, lambda engine: engine.run(options, confirm=confirm)
     )
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+    return _print_outcome(outcome, as_json, outcome_report(outcome))
 
 
 @click.command(cls=Command)
@@ -388,7 +400,7 @@ def restore(
         return engine.restore(instance, name, confirm=confirm, allow_data_loss=allow_data_loss)
 
     outcome = _run_engine(graph, env, sandbox, as_json, None, replace_data)
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+    return _print_outcome(outcome, as_json, outcome_report(outcome))
 
 
 @click.command(cls=Command)
@@ -462,11 +474,15 @@ def _saved_digest(file: Path) -> str:
         ) from None
 
 
+def _plan_report(plan: Outcome) -> str:
+    return plan_report(plan, verbose=click.get_current_context().meta.get(_VERBOSE, False))
+
+
 def _confirmation(question: str) -> Callable[[Outcome], bool]:
     """Return a callback that shows a plan and asks the user whether to apply it."""
 
     def confirm(plan: Outcome) -> bool:
-        click.echo(outcome_report(plan, diffs=True), err=True)
+        click.echo(_plan_report(plan), err=True)
         try:
             return ask(f"Data will be lost. {question}" if plan.data_loss else question)
         except Refused as refusal:
@@ -513,7 +529,7 @@ def _run_engine(
         if as_json:
             print_json(partial.to_json() | {"ok": False, "error": "interrupted"})
         elif partial.instances:
-            click.echo(outcome_report(partial, diffs=False))
+            click.echo(outcome_report(partial))
         again = "Run `stackwire rollback`" if (partial.rollback or partial).back_to else "Run again"
         click.echo(f"Interrupted. {again} to continue.", err=True)
         raise click.exceptions.Exit(INTERRUPTED) from None
@@ -533,7 +549,7 @@ def _print_outcome(outcome: Outcome, as_json: bool, report: str, *, pending: boo
 def _backup_report(outcome: Outcome) -> str:
     """Return the report for `backup` or `restore --verify`, which change no instance."""
     if not outcome.ok:
-        return outcome_report(outcome, diffs=False)
+        return outcome_report(outcome)
     return "\n".join(
         f"{name}: {escape_controls(step.reason)}" for name, step in outcome.instances.items()
     )

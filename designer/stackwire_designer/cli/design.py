@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -28,15 +29,32 @@ from stackwire_designer.tui.app import Designer
     is_flag=True,
     help="Allow only viewing and previewing: no changes, and no terminals.",
 )
-def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
+@click.option("--web", is_flag=True, help="Serve the designer to a browser on this machine.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=0,
+    help="With --web, the port to listen on. Default: any free port.",
+)
+def design(
+    graph: str, env: str | None, sandbox: bool, read_only: bool, web: bool, port: int
+) -> int:
     """Edit and deploy a graph in the designer, a terminal UI.
 
     If the graph file does not exist, saving creates it.
     """
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if web:
+        from stackwire_designer.web import serve  # Slow to import.
+
+        flags = [f"--env={environment_of(env, sandbox)}", *["--read-only"] * read_only]
+        flags += [f"--var={name}={value}" for name, value in given_vars().items()]
+        command = [sys.executable, "-Pm", "stackwire_designer", "design", *flags, "--", graph]
+        serve(command, port, lambda url: click.echo(f"Open {url}\nPress Ctrl-C to stop."))
+        return 0
+    if not ((sys.stdin.isatty() and sys.stdout.isatty()) or "TEXTUAL_DRIVER" in os.environ):
         raise Invalid(
             "the designer needs a terminal, but standard input or output is redirected",
-            "In scripts, use `stackwire run-graph`.",
+            "Pass --web to use a browser. In scripts, use `stackwire run-graph`.",
         )
     try:
         path = locate(Path(graph))
@@ -49,6 +67,9 @@ def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
         signal.signal(number, lambda *_: designer.exit(return_code=130))
     threading.excepthook = _survive_closed_terminal
     designer.run()
+    if report := designer.deployment.unfinished_report():
+        with suppress(OSError):
+            click.echo(report, err=True)
     return designer.return_code or 0
 
 

@@ -68,7 +68,7 @@ def _deploy(
         outcome = engine.run()
         if is_quiet and outcome.ok and not outcome.has_changes:
             return True
-        click.echo(outcome_report(outcome, diffs=False))
+        click.echo(outcome_report(outcome))
         logs.follow(graph)
     except StackwireError as error:
         click.echo(error_text(error), err=True)

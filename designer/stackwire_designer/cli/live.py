@@ -167,7 +167,9 @@ class LiveStatus:
 
     def exit_status(self, statuses: Iterable[InstanceStatus]) -> int:
         healths = self._healths.values()
-        if any(health.is_down for health in healths) or any(status.is_due for status in statuses):
+        if any(health.is_down or health.is_serving for health in healths) or any(
+            status.is_due for status in statuses
+        ):
             return CHANGES_PENDING
         return FAILED if any(health.condition == "unknown" for health in healths) else 0
 

@@ -24,7 +24,15 @@ class Action:
 
     @property
     def is_dangerous(self) -> bool:
-        return self.name.partition(".")[2] in _DANGEROUS
+        return self.method in _DANGEROUS
+
+    @property
+    def method(self) -> str:
+        return self.name.partition(".")[2]
+
+    @property
+    def synonyms(self) -> tuple[str, ...]:
+        return tuple(_SYNONYMS.get(self.method, "").split())
 
     @property
     def key_names(self) -> str:
@@ -40,7 +48,23 @@ _DANGEROUS = (
     "delete_pod",
     "restart",
     "roll_back",
+    "restore",
 )
+_SYNONYMS = {
+    "deploy": "deploy apply run-graph plan preview",
+    "roll_back": "rollback",
+    "terminal": "exec shell terminal",
+    "port_forward": "port-forward",
+    "theme": "theme",
+    "logs": "logs",
+    "entities": "outputs",
+    "manifests": "render",
+    "history": "history",
+    "back_up": "backup",
+    "import_files": "import",
+    "extract": "composite",
+}
+"""The words of the command line and of other tools, by which the palette finds an action."""
 _KEY_NAMES = {
     "greater_than_sign": ">",
     "slash": "/",
@@ -100,6 +124,19 @@ def _view_action(name: str, keys: str, title: str, short: str = "", *arguments: 
     return Action(name, tuple(keys.split()), title, "Navigate", short, arguments=arguments)
 
 
+STARTERS = tuple(
+    Action(f"starters.{method}", (str(number),), title, "Start", changes=True)
+    for number, (method, title) in enumerate(
+        [
+            ("from_dockerfile", "An application from a Dockerfile"),
+            ("with_database", "An application with a database"),
+            ("from_catalogue", "An application from the catalogue"),
+            ("import_files", "Import manifests or a Compose project"),
+            ("from_chart", "A Helm chart"),
+        ],
+        start=1,
+    )
+)
 ACTIONS = (
     _edit_action("additions.add", "a", "Add a unit", "add", card=False),
     _edit_action("additions.add_next", "n", "Add a unit that uses the selected instance", "next"),
@@ -119,6 +156,10 @@ ACTIONS = (
     _edit_action("file.undo", "u ctrl+z", "Undo", card=False),
     _edit_action("file.redo", "U ctrl+y", "Redo", card=False),
     _edit_action("arrangement.group", "G", "Group the marked cards, or dissolve a group"),
+    _edit_action("editor.extract", "C", "Move the selection into a reusable composite"),
+    _edit_action(
+        "starters.add_units", "A", "Add units from a chart, CRDs or a provider", card=False
+    ),
     _edit_action("arrangement.lay_out", "L", "Reset to the automatic layout", card=False),
     _edit_action("file.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),
     Action("environments.compare", ("E",), "Compare and add environments and vars", "Edit"),
@@ -129,6 +170,7 @@ ACTIONS = (
         )
         for key, (dx, dy) in _DIRECTIONS.items()
     ),
+    *STARTERS,
     _deploy_action("deploy", "p", "Preview, then apply", "preview", changes=False),
     _deploy_action(
         "deploy_selection", "P", "Preview, then apply the selection", card=True, changes=False
@@ -150,6 +192,9 @@ ACTIONS = (
     _live_action("restart", "ctrl+r", "Restart the instance's pods"),
     _live_action("delete_pod", "K", "Delete one of the instance's pods"),
     _live_action("port_forward", "ctrl+f", "Start or stop forwarding ports to this machine"),
+    Action("health.describe", ("I",), "Describe one of the objects", "Inspect", needs_card=True),
+    Action("backups.back_up", ("B",), "Back up the data now", "Inspect", "", True, changes=True),
+    Action("backups.restore", (), "Restore a backup", "Inspect", "", True, changes=True),
     _inspect_action("run_log", "g", "Show the log of the instance's last run"),
     _inspect_action("entities", "O", "Show the values of outputs and wires", card=False),
     _inspect_action("manifests", "M", "Show the instance's manifests"),
@@ -197,13 +242,39 @@ ACTIONS = (
     _view_action("navigation.quit", "q ctrl+q", "Quit", "quit"),
 )
 BY_KEY = {key: action for action in ACTIONS for key in action.keys}
-BY_METHOD = {action.name.partition(".")[2]: action for action in ACTIONS}
+BY_METHOD = {action.method: action for action in ACTIONS}
+
+
+def menu_actions(workspace: Workspace) -> list[Action]:
+    """Return the actions of the context menu, for the selected card or the empty canvas."""
+    if not (name := workspace.selection.cursor):
+        offered = dict.fromkeys(["add", "paste", "deploy", "fit", "lay_out", "commands"], True)
+    else:
+        health = workspace.badges[name].health
+        status = workspace.facts.statuses.get(name)
+        offered = {
+            "edit": True,
+            "open": workspace.can_open(name),
+            "fold": bool(workspace.cards[name].fold_summary),
+            "logs": bool(health and health.members),
+            "terminal": bool(status and status.terminals),
+            "port_forward": bool(health and health.ports),
+            "describe": bool(health and health.descriptions),
+            "restart": bool(health and health.restart),
+            **dict.fromkeys(["back_up", "restore"], bool(workspace.backups_of_selection)),
+            **dict.fromkeys(["add_next", "wire", "rename", "duplicate", "extract"], True),
+            **dict.fromkeys(["deploy_selection", "delete", "commands"], True),
+        }
+    actions = (BY_METHOD[method] for method in offered if offered[method])
+    return [action for action in actions if not why_unavailable(action, workspace)]
 
 
 def why_unavailable(action: Action, workspace: Workspace) -> str | None:
     """Return a message that says why the action is unavailable, or None if it is available."""
     if action.changes and workspace.read_only:
         return "The designer is read-only."
+    if action in STARTERS and (workspace.outline.nodes or not workspace.outline.is_readable):
+        return "That action starts a graph, and this graph is not empty. Press a to add a unit."
     if action.changes and action.group == "Edit":
         if not workspace.outline.is_readable and action.name not in (
             "file.undo",
@@ -227,6 +298,7 @@ MOUSE = (
     ("drag from a port", "wire it to a card, or to a new one in an empty place"),
     ("click a wire", "select it; then O shows its value, and d removes it"),
     ("double click", "edit a card, or add one"),
-    ("right click", "all commands"),
+    ("right click", "the actions for a card"),
+    ("drag the sidebar's edge", "resize it"),
     ("wheel", "pan; with shift sideways, with ctrl zoom"),
 )

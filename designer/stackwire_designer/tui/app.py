@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from inspect import iscoroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -14,15 +15,18 @@ from textual.containers import Horizontal
 from textual.events import Event
 
 from stackwire import StackwireError
+from stackwire.document.files import write_atomically
 from stackwire.graph.model import DEFAULT_ENVIRONMENT
 from stackwire_designer.formatting import escape_controls
-from stackwire_designer.tui.actions import BY_KEY, BY_METHOD, Action, why_unavailable
+from stackwire_designer.tui.actions import BY_KEY, BY_METHOD, STARTERS, Action, why_unavailable
 from stackwire_designer.tui.bars import Footer, Header
 from stackwire_designer.tui.canvas.widget import Canvas
+from stackwire_designer.tui.controllers.backups import BackupController
 from stackwire_designer.tui.controllers.editing import AddController, EditController, WireController
 from stackwire_designer.tui.controllers.file import EnvironmentController, FileController
 from stackwire_designer.tui.controllers.inspection import HealthController, InspectController
 from stackwire_designer.tui.controllers.operations import DeployController, HistoryController
+from stackwire_designer.tui.controllers.starters import StarterController
 from stackwire_designer.tui.controllers.view import LayoutController, NavigationController
 from stackwire_designer.tui.dialogs import Dialog
 from stackwire_designer.tui.external_editor import open_in_editor
@@ -30,6 +34,7 @@ from stackwire_designer.tui.model.workspace import BackgroundChecker, Change, Wo
 from stackwire_designer.tui.panes import Pane
 from stackwire_designer.tui.sidebar import Sidebar
 from stackwire_designer.tui.terminal import TerminalView
+from stackwire_engine.system import theme_file
 
 _IDLE_ITERATIONS = 5  # Enough event loop iterations for a woken task to post a message.
 _MAX_WAIT_SECONDS = 1
@@ -103,8 +108,9 @@ class Designer(App[None], inherit_bindings=False):
         self.workspace = workspace = Workspace(
             path, environment, read_only=read_only, given_vars=given_vars
         )
-        self.canvas = Canvas(workspace)
+        self.canvas = Canvas(workspace, {action.keys[0]: action.title for action in STARTERS})
         self.sidebar = Sidebar(workspace)
+        self.canvas.covered_width = self.sidebar.passing_width
         self.footer = Footer(workspace)
         self.deployment = DeployController(workspace, self)
         self.wires = WireController(workspace, self)
@@ -114,6 +120,8 @@ class Designer(App[None], inherit_bindings=False):
         self.health = HealthController(workspace, self, self.deployment.post)
         self.editor = EditController(workspace, self, self.deployment)
         self.additions = AddController(workspace, self, self.canvas, self.editor)
+        self.starters = StarterController(workspace, self, self.additions)
+        self.backups = BackupController(workspace, self, self.deployment)
         self.inspection = InspectController(workspace, self, self.sidebar, self.deployment)
         self.history = HistoryController(workspace, self, self.deployment)
         self.navigation = NavigationController(
@@ -130,11 +138,15 @@ class Designer(App[None], inherit_bindings=False):
         yield self.footer
 
     def on_mount(self) -> None:
+        with suppress(OSError, ValueError):
+            if (theme := theme_file().read_text().strip()) in self.available_themes:
+                self.theme = theme
         self.canvas.focus()
         self.run_worker(self.type_ahead.feed(super().on_event))
         self.workspace.subscribe(self._workspace_changed)
         self.call_after_refresh(self.reread_state)
         self.set_interval(0.5, self._watch_file)
+        self.set_interval(1, self.deployment.show_elapsed_time)
         if self.workspace.has_restored_draft:
             self.show_message("Restored your unsaved edits from the last session. Press u to undo.")
 
@@ -174,6 +186,12 @@ class Designer(App[None], inherit_bindings=False):
 
     def on_canvas_action_requested(self, event: Canvas.ActionRequested) -> None:
         self.perform(BY_METHOD[event.action], *filter(None, [event.at]))
+
+    def on_canvas_menu_requested(self, event: Canvas.MenuRequested) -> None:
+        self.run_task(self.navigation.menu(event.at))
+
+    def on_canvas_starter_chosen(self, event: Canvas.StarterChosen) -> None:
+        self.perform(BY_KEY[event.key])
 
     def on_footer_chosen(self, event: Footer.Chosen) -> None:
         self.perform(event.action)
@@ -234,6 +252,11 @@ class Designer(App[None], inherit_bindings=False):
             timeout=8 if is_error else 4,
             markup=False,
         )
+
+    def toggle_theme(self) -> None:
+        self.action_toggle_dark()
+        with suppress(OSError):
+            write_atomically(theme_file(), self.theme.encode())
 
     def open_in_editor(self, file: Path) -> None:
         open_in_editor(self, file)

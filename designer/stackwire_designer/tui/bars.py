@@ -51,9 +51,8 @@ class Header(Widget):
             left.append(f"  ▶ {plain(workspace.activity)}", palette.state("running"))
         elif count := len(workspace.problems):
             left.append(f"  ! {counted(count, 'problem')}", palette.error)
-        if down := sum(
-            workspace.badges[name].state in ("gone", "unwell") for name in workspace.cards
-        ):
+        healths = (workspace.badges[name].health for name in workspace.cards)
+        if down := sum(health.is_down for health in healths if health):
             left.append(f"  ▲ {down} down", palette.error)
         is_sandbox = workspace.environment == SANDBOX_ENVIRONMENT
         badge = palette.state("deployed" if is_sandbox else "changed")

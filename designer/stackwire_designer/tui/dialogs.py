@@ -71,6 +71,8 @@ class Choice(Generic[T]):
     """Breaks ties between equally good search matches: a higher priority is listed first."""
     is_dangerous: bool = False
     """If True, a search must match at the start of a word, not just as scattered letters."""
+    synonyms: tuple[str, ...] = ()
+    """Other names, such as those of commands. A search for their start lists the choice first."""
 
 
 class Picker(Dialog[T]):
@@ -146,6 +148,8 @@ def _ranked_matches(
 
     def rank(choice: Choice[T]) -> tuple[bool, int, int, int] | None:
         label = choice.label.lower()
+        if len(query) > 2 and any(synonym.startswith(joined) for synonym in choice.synonyms):
+            return True, 3, choice.priority, 0
         if not scattered.match(label):
             return (False, -1, choice.priority, 0) if query in choice.note.lower() else None
         fit = bool(at_a_word.search(label)) + (query in label or joined in label)
@@ -167,6 +171,35 @@ def move_highlight(listing: OptionList, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
         move()
+
+
+class Menu(Dialog[T]):
+    """A context menu, which opens at a cell of the screen."""
+
+    def __init__(self, title: str, choices: Sequence[Choice[T]], at: tuple[int, int]) -> None:
+        super().__init__()
+        self._title = title
+        self._choices = choices
+        self._at = at
+
+    def compose(self) -> ComposeResult:
+        label_width = max(len(choice.label) for choice in self._choices) + 2
+        rows = [
+            Text.assemble(plain(choice.label.ljust(label_width)), plain(choice.note, "dim"))
+            for choice in self._choices
+        ]
+        width = max(map(len, rows)) + 5
+        screen = self.app.size
+        with self.frame(self._title, "") as frame:
+            frame.styles.width = width
+            frame.styles.offset = (
+                max(0, min(self._at[0], screen.width - width)),
+                max(0, min(self._at[1], screen.height - len(rows) - 2)),
+            )
+            yield OptionList(*rows, compact=True)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._choices[event.option_index].value)
 
 
 class Prompt(Dialog[str]):
@@ -217,7 +250,10 @@ class Prompt(Dialog[str]):
 
 
 class Question(Dialog[str]):
-    """A dialog with scrollable text and one button per answer, whose first letter is its key."""
+    """A dialog with scrollable text and one button per answer.
+
+    An answer's key is its first letter that no earlier answer has taken.
+    """
 
     def __init__(
         self,
@@ -232,9 +268,12 @@ class Question(Dialog[str]):
         self._body = body
         self._answers = answers
         self._dangerous = dangerous
+        self._keys: dict[str, str] = {}
+        for answer in answers:
+            self._keys[next(key for key in answer.lower() if key not in self._keys)] = answer
 
     def compose(self) -> ComposeResult:
-        hint = " · ".join(f"{answer[0].lower()} {answer.lower()}" for answer in self._answers)
+        hint = " · ".join(f"{key} {answer.lower()}" for key, answer in self._keys.items())
         with self.frame(self._title, hint, "dangerous" if self._dangerous else ""):
             with VerticalScroll():
                 yield Static(self._body)
@@ -248,11 +287,9 @@ class Question(Dialog[str]):
                     )
 
     def on_key(self, event: events.Key) -> None:
-        for answer in self._answers:
-            if event.key == answer[0].lower():
-                event.stop()
-                self.dismiss(answer)
-                return
+        if answer := self._keys.get(event.key):
+            event.stop()
+            self.dismiss(answer)
 
     def on_button_pressed(self, event: Button.Pressed) -> None:
         self.dismiss(event.button.name)

@@ -103,7 +103,7 @@ class LogView(Pane):
                 break
             text = plain(line.expandtabs())
             text.highlight_words([self._query] * bool(self._query), "reverse", case_sensitive=False)
-            source = Text(f"{member.rpartition('-')[2]} ", palette.line(self._colours[member]))
+            source = Text(f"{member.rpartition('-')[2]} ", palette.numbered(self._colours[member]))
             rows[:0] = Text.assemble(source, text).wrap(
                 self.app.console, max(self.size.width, 1), overflow="fold"
             )

@@ -1,9 +1,11 @@
 """The sidebar: the selected card's details, the graph's problems, and terminal and log tabs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.containers import Vertical, VerticalScroll
 from textual.message import Message
@@ -12,16 +14,20 @@ from textual.widgets.option_list import Option
 
 from stackwire import Member, Problem
 from stackwire.document.writing import block_lines
-from stackwire.graph.model import review_of
+from stackwire.graph.model import SANDBOX_ENVIRONMENT, review_of
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
 from stackwire_designer.tui.model.badges import GLYPHS, SOURCE_DOWN
+from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Change, Workspace
 from stackwire_designer.tui.panes import Pane
 
 _MAX_SECTION_LINES = 40
 
 
+_DETAILS_WIDTH = 42
+_MIN_WIDTH = 20
+_USAGE_SECONDS = 5
 _WIDE = 120
 _WIDE_ENOUGH_FOR_DETAILS = 150
 _DETAILS = "details"
@@ -48,6 +54,11 @@ class Sidebar(Vertical):
         self._problems = list[Problem]()
         self._opened = 0
         self._is_full_screen = False
+        self._dragged_widths: dict[bool, int] = {}
+        """The widths that the user has chosen, for a terminal (True) and for the details."""
+        self._usage: dict[str, str] = {}
+        """The use of CPU and memory of the selected card's pods, by their names."""
+        self._usage_is_of: tuple[Member, ...] = ()
         self.display = False
 
     def compose(self) -> ComposeResult:
@@ -61,6 +72,11 @@ class Sidebar(Vertical):
     @property
     def panes(self) -> list[Pane]:
         return list(self._switcher.query(Pane))
+
+    def passing_width(self) -> int:
+        """Return the sidebar's width if only the selection or a problem has opened the sidebar."""
+        is_passing = self.display and self._is_wanted is None and not self.panes
+        return self._dragged_widths.get(False, _DETAILS_WIDTH) if is_passing else 0
 
     def fit_to_screen(self) -> None:
         """Set the sidebar's visibility and width to suit the screen.
@@ -77,16 +93,31 @@ class Sidebar(Vertical):
         self.display = is_in_terminal or (
             is_wide and is_useful if self._is_wanted is None else self._is_wanted
         )
-        terminal_width = (
-            "100%" if not is_wide or (self._is_full_screen and is_in_terminal) else "50%"
-        )
-        self.styles.width = terminal_width if has_terminal else 42
+        is_full = has_terminal and (not is_wide or (self._is_full_screen and is_in_terminal))
+        usual = "50%" if has_terminal else _DETAILS_WIDTH
+        self.styles.width = "100%" if is_full else self._dragged_widths.get(has_terminal, usual)
         self._tabs.display = bool(self.panes)
         self._update_details()
 
     def on_mount(self) -> None:
         self._workspace.subscribe(self._workspace_changed)
         self.app.theme_changed_signal.subscribe(self, lambda _: self._update_details())
+        self.set_interval(_USAGE_SECONDS, self._fetch_usage)
+
+    def on_mouse_down(self, event: events.MouseDown) -> None:
+        if event.screen_x == self.region.x:
+            self.capture_mouse()
+
+    def on_mouse_move(self, event: events.MouseMove) -> None:
+        if self.app.mouse_captured is self:
+            screen = self.app.size.width
+            width = max(_MIN_WIDTH, min(screen - event.screen_x, screen - _MIN_WIDTH))
+            self._dragged_widths[self._switcher.current != _DETAILS] = width
+            self.fit_to_screen()
+
+    def on_mouse_up(self) -> None:
+        if self.app.mouse_captured is self:
+            self.release_mouse()
 
     def toggle(self) -> None:
         """Toggle the card details. If a terminal or log is visible, switch to the details tab."""
@@ -118,9 +149,38 @@ class Sidebar(Vertical):
 
     def _update_details(self) -> None:
         palette = Palette(dark=self.app.current_theme.dark)
-        if self.display and (text := _card_details(self._workspace, palette)) != self._shown:
+        if not self.display:
+            return
+        if (text := _card_details(self._workspace, palette, self._usage)) != self._shown:
             self._shown = text
             self._details.update(text)
+        if self._members != self._usage_is_of:
+            self._fetch_usage()
+
+    @property
+    def _members(self) -> tuple[Member, ...]:
+        cursor = self._workspace.selection.cursor
+        health = cursor and self._workspace.badges[cursor].health
+        return health.members if health and self.display else ()
+
+    def _fetch_usage(self) -> None:
+        members = self._usage_is_of = self._members
+        is_sandbox = self._workspace.environment == SANDBOX_ENVIRONMENT
+
+        def read() -> dict[str, str]:
+            if is_sandbox and not any(self._usage.values()):
+                from stackwire_sandbox.control import Sandbox  # Slow to import.
+
+                if sandbox := Sandbox.find():
+                    sandbox.enable_metrics()
+            return {each.name: each.usage() for each in members[:_MAX_SECTION_LINES] if each.usage}
+
+        async def fetch() -> None:
+            self._usage = await in_thread(read)
+            self._update_details()
+
+        if members:
+            self.run_worker(fetch(), group="usage", exclusive=True, exit_on_error=False)
 
     async def open_pane(self, title: str, view: Pane) -> None:
         self._opened += 1
@@ -171,7 +231,7 @@ class Sidebar(Vertical):
         self.post_message(self.ProblemChosen(self._problems[event.option_index]))
 
 
-def _card_details(workspace: Workspace, palette: Palette) -> Text:
+def _card_details(workspace: Workspace, palette: Palette, usage: Mapping[str, str]) -> Text:
     name = workspace.selection.cursor
     if name is None:
         return plain("Select a card: press an arrow, or click one.", "dim")
@@ -200,8 +260,9 @@ def _card_details(workspace: Workspace, palette: Palette) -> Text:
     ]
     status = workspace.facts.statuses.get(name)
     args = card.node.body.get("args")
+    members = badge.health.members if badge.health else ()
     sections: dict[str, Iterable[str]] = {
-        "Pods": map(_member_line, badge.health.members if badge.health else ()),
+        "Pods": (_member_lines(member, usage.get(member.name, "")) for member in members),
         "Events": badge.health.events if badge.health else (),
         "Forwarded": workspace.forwards.get(name, ()),
         "Status": [
@@ -233,6 +294,14 @@ def _warnings(workspace: Workspace, names: set[str]) -> list[Problem]:
     return [warning for warning in found if workspace.outline.owner_of(warning) in names]
 
 
-def _member_line(member: Member) -> str:
-    restarts = f" ↻{member.restarts}" if member.restarts else ""
-    return f"{'✓' if member.is_ready else '·'} {member.name} {member.state}{restarts}"
+def _member_lines(member: Member, usage: str) -> str:
+    restarts = f"↻{member.restarts}" if member.restarts else ""
+    facts = [member.state, restarts, _age(member.created) if member.created else "", usage]
+    return f"{'✓' if member.is_ready else '·'} {member.name}\n  {'  '.join(filter(None, facts))}"
+
+
+def _age(created: datetime) -> str:
+    seconds = max(0, int((datetime.now(UTC) - created).total_seconds()))
+    units = {"d": 86400, "h": 3600, "m": 60}
+    fitting = (f"{seconds // size}{unit}" for unit, size in units.items() if seconds >= 2 * size)
+    return next(fitting, f"{seconds}s") + " old"

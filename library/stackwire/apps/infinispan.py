@@ -87,7 +87,11 @@ class Sites(Model):
         return self
 
 
-class InfinispanUnit(Composite, type="apps.infinispan"):
+class InfinispanUnit(
+    Composite,
+    type="apps.infinispan",
+    role="store",
+):
     """An Infinispan 15 cluster, with optional replication between sites.
 
     The user name is `admin`. The password is generated, and stored in the Secret

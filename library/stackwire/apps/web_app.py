@@ -16,7 +16,12 @@ from stackwire.k8s.args.workload import PodArgs, PodInputs
 from stackwire.net import L7Endpoint
 
 
-class WebAppUnit(Composite, type="apps.web-app", shows=["image", "route.hosts"]):
+class WebAppUnit(
+    Composite,
+    type="apps.web-app",
+    shows=["image", "route.hosts"],
+    role="workload",
+):
     """A Deployment, a Service and an HTTP route to the Service, all named after the instance."""
 
     class Args(PodArgs):

@@ -4,6 +4,7 @@ import socket
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from pathlib import Path
 from threading import Event, RLock
 from typing import Any, Generic, Literal, TypeVar, cast, get_args
@@ -34,6 +35,9 @@ class Member:
         default=None, compare=False
     )
     """A function that streams new log lines to a callback, and returns a function to stop that."""
+    created: datetime | None = None
+    usage: Callable[[], str] | None = field(default=None, compare=False)
+    """A function that fetches the member's use of CPU and memory, like `12m 48Mi`, or else ''."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,14 @@ class Health:
     connect: Callable[[int], socket.socket] | None = field(default=None, compare=False)
     """A function that connects to one of the instance's ports, for `stackwire port-forward`."""
     restart: Callable[[], None] | None = field(default=None, compare=False)
+    is_serving: bool = False
+    """Whether an unhealthy instance still does its work, as with old pods after a failed update."""
+    descriptions: Mapping[str, Callable[[], str]] = field(default_factory=dict, compare=False)
+    """For each of the instance's objects, a function that describes its live status."""
 
     @property
     def is_down(self) -> bool:
-        return self.condition in ("gone", "unwell")
+        return self.condition in ("gone", "unwell") and not self.is_serving
 
     @property
     def restarts(self) -> int:
@@ -75,7 +83,8 @@ def combined_health(reports: list[Health]) -> Health | None:
     if not reports or NOT_YET_REPORTED in reports:
         return next((report for report in reports if report == NOT_YET_REPORTED), None)
     worst = min(
-        reports, key=lambda report: (_WORST_FIRST.index(report.condition), not report.summary)
+        reports,
+        key=lambda each: (_WORST_FIRST.index(each.condition), each.is_serving, not each.summary),
     )
     restarts = [report.restart for report in reports if report.restart]
     # Prefer a service's ports to a workload's, because users know the service's ports.
@@ -89,6 +98,7 @@ def combined_health(reports: list[Health]) -> Health | None:
         worst,
         members=tuple(member for report in reports for member in report.members),
         events=tuple(event for report in reports for event in report.events),
+        descriptions=dict(item for report in reports for item in report.descriptions.items()),
         ports=entry_point.ports,
         connect=entry_point.connect,
         restart=restart_all if restarts else None,

@@ -29,6 +29,17 @@ field gets the entities of its type that `from` expressions in the instance's ar
 """
 
 Cardinality = Literal["one", "optional", "list", "map"]
+Role = Literal["workload", "store", "route", "infrastructure", "supporting"]
+Colour = Literal["blue", "violet", "teal", "pink", "grey"]
+"""The colours of units and wires. Green, amber and red are reserved for health."""
+
+_ICONS: dict[Role, tuple[str, Colour]] = {
+    "workload": ("◆", "blue"),
+    "store": ("≡", "violet"),
+    "route": ("»", "teal"),
+    "infrastructure": ("■", "pink"),
+    "supporting": ("▪", "grey"),
+}
 
 
 @dataclass(frozen=True)
@@ -150,6 +161,11 @@ class Unit:
     - `providers`: the providers of the unit's resources, by default only Kubernetes. A lookup may
       query them.
     - `shows`: the args to show on the instance's card in the designer, like `route.hosts`.
+    - `essential`: the args that the designer's form lists first. By default, those in `shows`.
+    - `role`: the unit's place in an architecture diagram: `workload`, `store`, `route`,
+      `infrastructure` (the default), or `supporting`. The designer folds a supporting instance into
+      the card that the instance serves.
+    - `icon`: the glyph and colour of the card, like `("◆", "blue")`. By default, those of the role.
     - `health`: a function that takes a `Lookout`, named in the same way as `program`. Kubernetes
       objects are watched without such a function.
     - `fingerprint`: a function that takes the args and the graph's folder, and returns a digest of
@@ -166,6 +182,9 @@ class Unit:
     unit_category: ClassVar[str]
     unit_tools: ClassVar[tuple[str, ...]]
     unit_shows: ClassVar[tuple[str, ...]] = ()
+    unit_essential: ClassVar[tuple[str, ...]] = ()
+    unit_role: ClassVar[Role] = "infrastructure"
+    unit_icon: ClassVar[tuple[str, Colour]] = _ICONS["infrastructure"]
     _function_locations: ClassVar[dict[str, str]] = {}
     _providers: ClassVar[tuple[Provider, ...] | None] = None
 
@@ -186,6 +205,9 @@ class Unit:
         tools: Iterable[str] = (),
         providers: Iterable[Provider] | None = None,
         shows: Iterable[str] = (),
+        essential: Iterable[str] = (),
+        role: Role | None = None,
+        icon: tuple[str, Colour] | None = None,
         health: str | None = None,
         fingerprint: str | None = None,
         exec: str | None = None,
@@ -204,10 +226,13 @@ class Unit:
         own_module = plain_name(cls.__module__)
         cls.program_location = program if ":" in program else f"{own_module}:{program}"
         cls.unit_shows = tuple(shows) or cls.unit_shows
+        cls.unit_essential = tuple(essential) or cls.unit_essential
+        cls.unit_role = role or cls.unit_role
+        cls.unit_icon = icon or (_ICONS[role] if role else cls.unit_icon)
         functions = {"health": health, "fingerprint": fingerprint, "exec": exec}
         cls._function_locations = cls._function_locations | {
-            role: name if ":" in name else f"{own_module}:{name}"
-            for role, name in functions.items()
+            keyword: name if ":" in name else f"{own_module}:{name}"
+            for keyword, name in functions.items()
             if name
         }
         cls.input_ports = _ports(cls.Inputs)
@@ -272,11 +297,11 @@ def program_of(unit: type[Unit]) -> Callable[[Any], object]:
 
 
 def function_of(
-    unit: type[Unit], role: Literal["health", "fingerprint", "exec"]
+    unit: type[Unit], keyword: Literal["health", "fingerprint", "exec"]
 ) -> Callable[..., object] | None:
     """Import and return the function that a class keyword names. None if the unit has none."""
-    location = unit._function_locations.get(role)
-    return _function(unit, location, role) if location else None
+    location = unit._function_locations.get(keyword)
+    return _function(unit, location, keyword) if location else None
 
 
 def tracks_files(unit: type[Unit]) -> bool:

@@ -99,6 +99,8 @@ class RecordUnit(
     category=DNS_CATEGORY,
     providers=[],
     shows=["name", "type"],
+    role="supporting",
+    icon=("▪", "teal"),
 ):
     """The DNS records of one name: A, AAAA or CNAME for the wired endpoints, or any type in
     `values`.

@@ -25,7 +25,15 @@ from stackwire.kit.charts import CHART_PATH
 KeyPath = tuple[str | int, ...]
 
 
-class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", tools=["helm"]):
+class ChartUnit(
+    GeneratedUnit,
+    PlacedUnit,
+    type="stackwire.generated.chart",
+    tools=["helm"],
+    role="workload",
+    icon=("☸", "blue"),
+    essential=["values"],
+):
     class Args(ReleaseArgs):
         __free_form_takes_secrets__ = True
 

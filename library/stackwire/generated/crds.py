@@ -13,7 +13,7 @@ from stackwire.k8s import Cluster
 from stackwire.kit import ObjectArgs, PlacedArgs, PlacedInputs, PlacedUnit
 
 
-class CrdUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.crd"):
+class CrdUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.crd", role="supporting"):
     class Inputs(PlacedInputs):
         pass
 

@@ -85,11 +85,19 @@ def refuse_unset_vars(graph: Graph) -> None:
         raise unset_vars_error(names)
 
 
-def unset_vars_error(names: Iterable[str]) -> Invalid:
+class UnsetVars(Invalid):
+    """Vars that have no default, were not given, and were never deployed."""
+
+    names: list[str]
+
+
+def unset_vars_error(names: Iterable[str]) -> UnsetVars:
     first, *others = sorted(set(names))
     subject = f"the vars {', '.join([first, *others])} have" if others else f"the var {first} has"
     remedy = f"Pass `--var {first}=VALUE`. Later runs reuse the value that was deployed."
-    return Invalid(f"{subject} no value", remedy)
+    error = UnsetVars(f"{subject} no value", remedy)
+    error.names = [first, *others]
+    return error
 
 
 class VarUse(NamedTuple):

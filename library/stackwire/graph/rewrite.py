@@ -94,7 +94,7 @@ def upgrade(path: str | PathLike[str]) -> bool:
     return True
 
 
-def _effective_config(text: str, path: Path) -> dict[str, Any]:
+def effective_config(text: str, path: Path) -> dict[str, Any]:
     """Return everything in a graph's text that affects a plan, for each environment.
 
     Instance names and YAML formatting are left out. Raises if the text is invalid.
@@ -205,7 +205,7 @@ def _id_added(lines: list[str], body: YamlMap, instance_id: str) -> Splice:
 
 def _verify(before: str, after: str, path: Path, old: str) -> None:
     with suppress(Invalid):
-        if _effective_config(after, path) == _effective_config(before, path):
+        if effective_config(after, path) == effective_config(before, path):
             return
     raise Invalid(
         f"'{old}' cannot be renamed automatically, because an anchor, a var, a default or a `*` "
@@ -221,7 +221,7 @@ def _upgraded(text: str, path: Path, catalogue: Catalogue) -> str:
         if new != text and path.suffix == ".json":
             new = json.dumps(untyped(root_of(new)), indent=2, ensure_ascii=False) + "\n"
         new = graph_file.with_format_upgraded(new)
-        if _effective_config(new, path) == _effective_config(text, path):
+        if effective_config(new, path) == effective_config(text, path):
             return new
     raise Invalid(
         "an override would mean something else in format 2, and cannot be rewritten",

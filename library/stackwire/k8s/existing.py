@@ -33,6 +33,7 @@ class ExistingWorkloadUnit(
     lookup=True,
     shows=["name"],
     health="stackwire_units.k8s.health:workload",
+    role="workload",
 ):
     """Looks up a workload created outside the graph, so that you can expose it, patch it or open a
     terminal in it.
@@ -96,6 +97,8 @@ class ExistingSecretUnit(
     program="stackwire_units.k8s.existing:secret",
     lookup=True,
     shows=["name"],
+    role="supporting",
+    icon=("*", "grey"),
 ):
     """Looks up a Secret created outside the graph.
 
@@ -124,6 +127,8 @@ class ExistingConfigMapUnit(
     program="stackwire_units.k8s.existing:config_map",
     lookup=True,
     shows=["name"],
+    role="supporting",
+    icon=("¶", "grey"),
 ):
     """Looks up a ConfigMap created outside the graph.
 

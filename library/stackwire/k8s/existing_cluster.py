@@ -18,6 +18,7 @@ class ExistingClusterUnit(
     lookup=True,
     shows=["context"],
     health="stackwire_units.k8s.health:cluster",
+    essential=["context", "namespace", "kubeconfig"],
 ):
     """A cluster that already exists, reached through a kubeconfig.
 

@@ -115,6 +115,9 @@ class HelmReleaseUnit(
     program="stackwire_units.k8s.helm_release:program",
     tools=["helm"],
     shows=["chart", "version"],
+    role="workload",
+    icon=("☸", "blue"),
+    essential=["chart", "repository", "version", "values"],
 ):
     """A Helm release. Its hooks run, and `helm list` shows it.
 

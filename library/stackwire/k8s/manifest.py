@@ -28,7 +28,13 @@ class Manifests(Entity, type="k8s.manifests"):
     """
 
 
-class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s.manifest:program"):
+class ManifestUnit(
+    PlacedUnit,
+    type="k8s.manifest",
+    program="stackwire_units.k8s.manifest:program",
+    role="supporting",
+    shows=["objects.kind", "files"],
+):
     """Applies any Kubernetes objects, including CRDs.
 
     Namespaces and CRDs are applied first. The unit does not wait for pods. `annotations` and

@@ -69,6 +69,8 @@ class NetworkPolicyUnit(
     type="k8s.network-policy",
     category="Traffic and TLS",
     program="stackwire_units.k8s.network_policy:program",
+    role="supporting",
+    icon=("▪", "teal"),
 ):
     """A NetworkPolicy, for rules that wires and `allowed_endpoints` cannot express."""
 

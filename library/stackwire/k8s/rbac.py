@@ -56,6 +56,8 @@ class ServiceAccountUnit(
     type="k8s.service-account",
     category="Configuration and storage",
     program="stackwire_units.k8s.rbac:service_account",
+    role="supporting",
+    icon=("@", "grey"),
 ):
     """A ServiceAccount for pods, with its permissions."""
 
@@ -120,7 +122,12 @@ class _BindingInputs(PlacedInputs):
 
 
 class RoleUnit(
-    PlacedUnit, type="k8s.role", category=_CATEGORY, program="stackwire_units.k8s.rbac:role"
+    PlacedUnit,
+    type="k8s.role",
+    category=_CATEGORY,
+    program="stackwire_units.k8s.rbac:role",
+    role="supporting",
+    icon=("@", "grey"),
 ):
     """A Role: a set of permissions in one namespace."""
 
@@ -142,6 +149,8 @@ class ClusterRoleUnit(
     type="k8s.cluster-role",
     category=_CATEGORY,
     program="stackwire_units.k8s.rbac:cluster_role",
+    role="supporting",
+    icon=("@", "grey"),
 ):
     """A ClusterRole: a set of permissions that can be granted cluster-wide or in a namespace."""
 
@@ -173,6 +182,8 @@ class RoleBindingUnit(
     type="k8s.role-binding",
     category=_CATEGORY,
     program="stackwire_units.k8s.rbac:role_binding",
+    role="supporting",
+    icon=("@", "grey"),
 ):
     """A RoleBinding, which grants a Role or a ClusterRole in one namespace."""
 
@@ -201,6 +212,8 @@ class ClusterRoleBindingUnit(
     type="k8s.cluster-role-binding",
     category=_CATEGORY,
     program="stackwire_units.k8s.rbac:cluster_role_binding",
+    role="supporting",
+    icon=("@", "grey"),
 ):
     """A ClusterRoleBinding, which grants a ClusterRole in the whole cluster."""
 

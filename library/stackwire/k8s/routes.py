@@ -71,6 +71,8 @@ class HttpRouteUnit(
     category="Start here",
     program="stackwire_units.k8s.routes.programs:http_route",
     shows=["hosts"],
+    role="route",
+    essential=["hosts", "path", "port"],
 ):
     """Routes HTTP requests to Services, with an HTTPRoute, an OpenShift Route or an Ingress.
 
@@ -116,6 +118,7 @@ class TcpRouteUnit(
     category="Traffic and TLS",
     program="stackwire_units.k8s.routes.programs:tcp_route",
     shows=["hosts"],
+    role="route",
 ):
     """Routes TCP connections from a Traefik entry point to a Service."""
 
@@ -183,6 +186,8 @@ class GatewayUnit(
     type="k8s.gateway",
     category="Traffic and TLS",
     program="stackwire_units.k8s.routes.programs:gateway",
+    role="route",
+    icon=("⋔", "teal"),
 ):
     """A Gateway API gateway, new or existing. Routes with TLS add their own listeners to the
     gateway.

@@ -18,6 +18,8 @@ class ServiceUnit(
     category="Start here",
     program="stackwire_units.k8s.service:program",
     shows=["type", "ports"],
+    role="supporting",
+    icon=("▪", "teal"),
 ):
     """A Service that gives a workload's ports a stable name and address, in the workload's
     namespace.

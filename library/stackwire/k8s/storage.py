@@ -32,6 +32,8 @@ class ConfigMapUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.storage:config_map",
     shows=["data", "files"],
+    role="supporting",
+    icon=("¶", "grey"),
 ):
     """A ConfigMap with settings and files for containers.
 
@@ -83,6 +85,8 @@ class SecretUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.storage:secret",
     shows=["data", "generated"],
+    role="supporting",
+    icon=("*", "grey"),
 ):
     """A Secret with given or generated values for containers.
 
@@ -129,6 +133,8 @@ class VolumeUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.storage:volume",
     shows=["size"],
+    role="supporting",
+    icon=("▤", "violet"),
 ):
     """A PersistentVolumeClaim.
 

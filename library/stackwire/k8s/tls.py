@@ -28,6 +28,8 @@ class CertificateUnit(
     category="Traffic and TLS",
     program="stackwire_units.k8s.tls:certificate",
     shows=["hosts"],
+    role="supporting",
+    icon=("§", "teal"),
 ):
     """A self-signed certificate in a Secret. It needs no controller.
 
@@ -70,6 +72,8 @@ class TlsIssuerUnit(
     type="k8s.tls-issuer",
     category="Traffic and TLS",
     program="stackwire_units.k8s.tls:tls_issuer",
+    role="supporting",
+    icon=("§", "teal"),
 ):
     """A cert-manager ClusterIssuer, which issues certificates for routes. cert-manager must be
     installed.

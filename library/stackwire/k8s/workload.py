@@ -20,6 +20,8 @@ class WorkloadUnit(
     program="stackwire_units.k8s.workload:program",
     exec="stackwire_units.k8s.workload_exec:terminal",
     shows=["image", "route.hosts", "job.schedule"],
+    role="workload",
+    essential=["image", "ports", "route", "env", "replicas", "command", "resources", "probes"],
 ):
     """Runs containers, and waits until they are ready.
 

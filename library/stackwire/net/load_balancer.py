@@ -27,7 +27,11 @@ class LoadBalancer(Entity, type="net.load-balancer"):
 
 
 class LoadBalancerUnit(
-    Unit, type="net.load-balancer", program="stackwire_units.net.load_balancer:program"
+    Unit,
+    type="net.load-balancer",
+    program="stackwire_units.net.load_balancer:program",
+    role="route",
+    icon=("⋔", "teal"),
 ):
     """HAProxy on a server, forwarding TCP to healthy backends. The defaults suit `k8s.cluster`."""
 

@@ -79,6 +79,8 @@ class S3BackupUnit(
     type="s3.backup",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.backups.s3:program",
+    role="supporting",
+    icon=("↺", "violet"),
 ):
     """Copies a bucket's objects to another bucket on a schedule, for `stackwire restore`."""
 
@@ -105,6 +107,8 @@ class VolumeBackupUnit(
     type="k8s.volume-backup",
     category="Configuration and storage",
     program="stackwire_units.stores.backups.volume:program",
+    role="supporting",
+    icon=("↺", "violet"),
 ):
     """Takes incremental, encrypted backups of a volume to a bucket on a schedule, with restic."""
 

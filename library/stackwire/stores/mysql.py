@@ -35,6 +35,7 @@ class MysqlServerUnit(
     type="mysql.server",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.server:program",
+    role="store",
 ):
     """A single MySQL server, with a volume and a generated password. It is not highly available."""
 
@@ -62,6 +63,7 @@ class ExistingMysqlServerUnit(
     lookup=True,
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.server:existing",
+    role="store",
 ):
     """A MySQL server that runs outside the graph."""
 
@@ -85,6 +87,7 @@ class MysqlDatabaseUnit(
     type="mysql.database",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.database:program",
+    role="store",
 ):
     """A MySQL database, with a dedicated user who cannot access other databases."""
 
@@ -109,6 +112,8 @@ class MysqlBackupUnit(
     type="mysql.backup",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.backup:program",
+    role="supporting",
+    icon=("↺", "violet"),
 ):
     """Dumps a MySQL database to a bucket on a schedule, for `stackwire restore`."""
 

@@ -33,6 +33,7 @@ class PostgresServerUnit(
     type="postgres.server",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.server:program",
+    role="store",
 ):
     """A single PostgreSQL server, with a volume and a generated password. Not highly available."""
 
@@ -64,6 +65,7 @@ class ExistingPostgresServerUnit(
     lookup=True,
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.server:existing",
+    role="store",
 ):
     """A PostgreSQL server that runs outside the graph."""
 
@@ -87,6 +89,7 @@ class PostgresDatabaseUnit(
     type="postgres.database",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.database:program",
+    role="store",
 ):
     """A PostgreSQL database, with a dedicated user who cannot access other databases."""
 
@@ -114,6 +117,8 @@ class PostgresBackupUnit(
     type="postgres.backup",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.backup:program",
+    role="supporting",
+    icon=("↺", "violet"),
 ):
     """Dumps a PostgreSQL database to a bucket on a schedule, for `stackwire restore`."""
 

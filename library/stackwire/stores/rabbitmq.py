@@ -23,6 +23,8 @@ class RabbitmqServerUnit(
     type="rabbitmq.server",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.rabbitmq:program",
+    role="store",
+    icon=("⇉", "violet"),
 ):
     """A single RabbitMQ server, with a volume and a generated password. Not highly available."""
 
@@ -52,6 +54,8 @@ class ExistingRabbitmqServerUnit(
     lookup=True,
     category=STORES_CATEGORY,
     program="stackwire_units.stores.rabbitmq:existing",
+    role="store",
+    icon=("⇉", "violet"),
 ):
     """A RabbitMQ server that runs outside the graph."""
 

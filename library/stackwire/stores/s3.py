@@ -31,6 +31,8 @@ class S3ServerUnit(
     type="s3.server",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.server:program",
+    role="store",
+    icon=("∪", "violet"),
 ):
     """A single S3 server (SeaweedFS), with a volume and a generated key. Not highly available."""
 
@@ -55,6 +57,8 @@ class ExistingS3ServerUnit(
     lookup=True,
     category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.server:existing",
+    role="store",
+    icon=("∪", "violet"),
 ):
     """AWS S3, or another S3-compatible server that runs outside the graph."""
 
@@ -92,6 +96,8 @@ class S3BucketUnit(
     type="s3.bucket",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.bucket:program",
+    role="store",
+    icon=("∪", "violet"),
 ):
     """An S3 bucket, with a dedicated user who cannot access other buckets.
 

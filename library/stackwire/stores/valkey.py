@@ -25,6 +25,8 @@ class ValkeyServerUnit(
     type="valkey.server",
     category=STORES_CATEGORY,
     program="stackwire_units.stores.valkey:program",
+    role="store",
+    icon=("≈", "violet"),
 ):
     """A single Valkey server, with a volume and a generated password. Not highly available."""
 
@@ -51,6 +53,8 @@ class ExistingValkeyServerUnit(
     lookup=True,
     category=STORES_CATEGORY,
     program="stackwire_units.stores.valkey:existing",
+    role="store",
+    icon=("≈", "violet"),
 ):
     """A Valkey or Redis server that runs outside the graph."""
 

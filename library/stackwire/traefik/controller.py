@@ -189,7 +189,13 @@ class ClassesStep(
         return {"addresses": args.addresses, "entry_points": args.entry_points}
 
 
-class ControllerUnit(Composite, type="traefik.controller", category="Traffic and TLS"):
+class ControllerUnit(
+    Composite,
+    type="traefik.controller",
+    category="Traffic and TLS",
+    role="route",
+    icon=("⋔", "teal"),
+):
     """The Traefik proxy, with its CRDs, RBAC rules, IngressClass, GatewayClass and Gateway.
 
     Wire it to a route's `gateway` input. The route then needs no `routing_apis` and no `after`, and

@@ -22,6 +22,8 @@ class MiddlewareUnit(
     type="traefik.middleware",
     category="Traffic and TLS",
     program="stackwire_units.traefik.middleware:program",
+    role="supporting",
+    icon=("▪", "teal"),
 ):
     """A Traefik middleware, which modifies or filters requests.
 

@@ -86,7 +86,7 @@ def test_the_pods_get_a_connections_secret_and_restart_when_it_changes(app):
         login = {"host": "db.test", "user": "me", "password": {"file": "password"}, "tls": False}
         app.write(
             FORMAT_2,
-            db=instance("redis.existing-server", **login),
+            db=instance("valkey.existing-server", **login),
             demo=chart(
                 {"connections": ["db"]},
                 values={"existingSecret": "<connection:db>"},

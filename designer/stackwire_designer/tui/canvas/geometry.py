@@ -12,8 +12,6 @@ FRAME_PADDING = 3, 1
 """The horizontal and vertical distance, in cells, from a frame's border to its contents."""
 _MAX_DETAIL_WIDTH = 26
 _MAX_KIND_WIDTH = 18
-_EMPTY_FRAME_HEIGHT = 7
-_BADGE_WIDTH = 16
 
 
 class Rect(NamedTuple):
@@ -79,11 +77,13 @@ class Zoom(NamedTuple):
     """The factor by which this zoom level scales the saved vertical positions of cards."""
 
 
-OVERVIEW = Zoom("overview", 0.6, 0.3)
+OVERVIEW = Zoom("overview", 0.55, 0.45)
 COMPACT = Zoom("compact", 0.75, 0.6)
 FULL = Zoom("full", 1, 1)
 ZOOMS = OVERVIEW, COMPACT, FULL
-_MIN_WIDTH = {COMPACT: 18, FULL: 22}
+_MIN_WIDTH = {OVERVIEW: 11, COMPACT: 18, FULL: 22}
+_BADGE_WIDTH = {OVERVIEW: 2, COMPACT: 12, FULL: 16}
+_EMPTY_FRAME_HEIGHT = {OVERVIEW: 3, COMPACT: 5, FULL: 7}
 
 
 class Shape(NamedTuple):
@@ -102,21 +102,23 @@ def shape_of(card: Card, zoom: Zoom) -> Shape:
     """
     ports = max(len(card.inlets), len(card.outlets), 1)
     if card.is_frame:
-        width = cell_len(frame_title(card, card.details)) + _BADGE_WIDTH + 6
-        return Shape(width, max(_EMPTY_FRAME_HEIGHT, ports + 2), 1, 1)
+        width = cell_len(frame_title(card, card.details, zoom)) + _BADGE_WIDTH[zoom] + 6
+        return Shape(width, max(0 if card.folded else _EMPTY_FRAME_HEIGHT[zoom], ports + 2), 1, 1)
+    title = cell_len(card.name) + 2
     if zoom is OVERVIEW:
-        return Shape(cell_len(card.name) + 3, ports, 0, 0)
+        return Shape(max(title + 4, _MIN_WIDTH[zoom]), ports + 2, 1, 1)
     if zoom is COMPACT:
         texts = [card.short_kind[:_MAX_KIND_WIDTH], *compact_labels(card).values()]
-        width = max(cell_len(card.name) + 1, *map(cell_len, texts)) + 4
+        width = max(title + 1, *map(cell_len, texts)) + 4
         return Shape(max(width, _MIN_WIDTH[zoom]), ports + 2, 1, 1)
 
-    texts = [card.kind, *card.details, *filter(None, [card.fold_summary])]
+    details = [*card.details, ""][: card.detail_rows]
+    texts = [card.kind, *details, *filter(None, [card.fold_summary])]
     inlets = max((cell_len(inlet.label) for inlet in card.inlets), default=0)
     # A single output has no label, so it needs no row of its own.
     labels = list(map(card.label_of, card.outlets)) if len(card.outlets) > 1 else []
     widths = [
-        cell_len(card.name) + 1,
+        title + 1,
         cell_len(card.kind),
         *(min(cell_len(text), _MAX_DETAIL_WIDTH) for text in texts),
         inlets + max((cell_len(label) + 2 for label in labels), default=0),
@@ -136,7 +138,7 @@ def compact_labels(card: Card) -> dict[Inlet, str]:
     return {inlet: inlet.line.source if inlet.line else inlet.label for inlet in inlets}
 
 
-def frame_title(card: Card, details: list[str]) -> str:
-    return "  ".join(
-        [card.name, card.kind, *(detail[:_MAX_DETAIL_WIDTH] for detail in details[:1])]
-    )
+def frame_title(card: Card, details: list[str], zoom: Zoom) -> str:
+    about = [card.kind, *(detail[:_MAX_DETAIL_WIDTH] for detail in details[:1])]
+    parts = [card.name, *(about if zoom is not OVERVIEW else ()), card.fold_summary]
+    return "  ".join(filter(None, parts))

@@ -4,7 +4,7 @@ The automatic layout is layered: each card goes in a column to the right of its 
 """
 
 from bisect import bisect_right, insort
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
@@ -13,7 +13,14 @@ from statistics import fmean, median
 from typing import NamedTuple
 
 from stackwire_designer.layout_file import Point
-from stackwire_designer.tui.canvas.geometry import FRAME_PADDING, Rect, Shape, Zoom, shape_of
+from stackwire_designer.tui.canvas.geometry import (
+    FRAME_PADDING,
+    OVERVIEW,
+    Rect,
+    Shape,
+    Zoom,
+    shape_of,
+)
 from stackwire_designer.tui.model.diagram import Diagram, Inlet, Line, Outlet
 
 _Edge = tuple[str, str]
@@ -46,6 +53,8 @@ class _Spacing(NamedTuple):
     row_gap: int
     stacks_frames: bool = False
     """If True, a frame is placed above or below the cards it is wired to, not beside them."""
+    ignores_wires: bool = False
+    """If True, the cards are only packed together, which is the last resort to make them fit."""
 
 
 class _Columns:
@@ -190,7 +199,7 @@ class _Arranger:
     diagram: Diagram
     shapes: Mapping[str, Shape]
 
-    def fitting(self, room: Size) -> Rects | None:
+    def fitting(self, room: Size, *, ignores_wires: bool = False) -> Rects | None:
         """Return the most widely spaced layout that fits in `room`, or None if none fits."""
         cards = (
             self.shapes[name] for name, card in self.diagram.cards.items() if not card.is_frame
@@ -199,7 +208,8 @@ class _Arranger:
             return None
         for stacks_frames, (lane, gap) in product((False, True), _WIDTHS):
             for row_gap in _ROW_GAPS:
-                rects = self.automatic(room, _Spacing(lane, gap, row_gap, stacks_frames))
+                spacing = _Spacing(lane, gap, row_gap, stacks_frames, ignores_wires)
+                rects = self.automatic(room, spacing)
                 bounds = Rect.around(rects.values())
                 if bounds.width > room[0]:
                     break
@@ -273,7 +283,7 @@ class _Arranger:
                 _, _, right, bottom = blocks[name][name]
                 shapes[name] = Shape(right + 1, bottom + 1, bottom // 2, bottom // 2)
 
-        joining = edges.get(frame, [])
+        joining = [] if spacing.ignores_wires else edges.get(frame, [])
         if spacing.stacks_frames:
             stacked = {
                 name
@@ -339,12 +349,18 @@ class Scene:
         self.zoom = zoom
         self.shapes = {name: shape_of(card, zoom) for name, card in self.cards.items()}
         self._arranger = arranger = _Arranger(diagram, self.shapes)
+        self.is_packed = False
+        """Whether the cards were arranged without regard to their wires, to make them fit."""
         if positions:
             self.rects = arranger.from_positions(
                 {name: self.from_world(at) for name, at in positions.items()}
             )
         else:
-            self.rects = arranger.fitting(room) or arranger.automatic(room)
+            layered = arranger.fitting(room)
+            may_pack = zoom is OVERVIEW and not layered
+            packed = arranger.fitting(room, ignores_wires=True) if may_pack else None
+            self.rects = layered or packed or arranger.automatic(room)
+            self.is_packed = bool(packed)
 
         frames = (name for name, card in self.cards.items() if card.is_frame)
         self.frames = sorted(frames, key=lambda name: len(diagram.enclosing_frames(name)))
@@ -427,21 +443,13 @@ class Scene:
         index = next(at for at, inlet in enumerate(self.inlets(line.target)) if inlet.line is line)
         return self.rects[line.target].left - 1, self.inlet_row(line.target, index)
 
-    def colours(self, count: int) -> dict[Outlet, int]:
-        """Give each wired output one of `count` colours, so that wires into one card differ."""
-        targets = defaultdict(list)
-        for line in sorted(self.diagram.lines, key=self.start_of):
-            targets[line.outlet].append(line.target)
-        colours: dict[Outlet, int] = {}
-        arriving: dict[str, Counter[int]] = defaultdict(Counter)
-        for at, (outlet, cards) in enumerate(targets.items()):
-            in_turn = ((at + step) % count for step in range(count))
-            colours[outlet] = min(
-                in_turn, key=lambda colour: sum(arriving[card][colour] for card in cards)
-            )
-            for card in cards:
-                arriving[card][colours[outlet]] += 1
-        return colours
+    def area_of(self, line: Line) -> Rect:
+        """Return the area that a wire must stay in: the inside of the frame around both ends."""
+        around_target = self.diagram.enclosing_frames(line.target)
+        for frame in self.diagram.enclosing_frames(line.source):
+            if frame in around_target:
+                return self.rects[frame].grown(-1, -1)
+        return self.bounds().grown(3, 0)
 
     def bounds(self) -> Rect:
         return Rect.around(self.rects.values())
@@ -539,7 +547,8 @@ def _packed(components: list[Rects], room: Size, spacing: _Spacing) -> Rects:
     x_gap = spacing.gap
     area = sum((box.width + x_gap) * (box.height + spacing.row_gap) for box in bounds)
     of_the_same_shape = round(sqrt(area * max(room[0], 1) / max(room[1], 1)))
-    width = max(room[0], of_the_same_shape, *(box.width for box in bounds))
+    roomy = min(room[0], round(1.3 * of_the_same_shape))
+    width = max(roomy, of_the_same_shape, *(box.width for box in bounds))
 
     skyline = [0] * (width + x_gap)
     starts = {0}

@@ -15,7 +15,6 @@ from stackwire_designer.layout_file import Point
 from stackwire_designer.tui.canvas.geometry import (
     COMPACT,
     FULL,
-    OVERVIEW,
     Rect,
     compact_labels,
     frame_title,
@@ -23,8 +22,8 @@ from stackwire_designer.tui.canvas.geometry import (
 from stackwire_designer.tui.canvas.layout import Scene
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.router import Path, Router
-from stackwire_designer.tui.model.badges import GLYPHS, SOURCE_DOWN, Badge
-from stackwire_designer.tui.model.diagram import Card, Line, Outlet
+from stackwire_designer.tui.model.badges import SOURCE_DOWN, Badge
+from stackwire_designer.tui.model.diagram import WIRE_KINDS, Card, Line, Outlet
 
 _UP = 1
 _DOWN = 2
@@ -164,8 +163,9 @@ class Painter:
     palette: Palette
     badges: Mapping[str, Badge]
     highlight: Highlight
-    colours: Mapping[Outlet, int]
     details_of: Callable[[Card], list[str]]
+    marks_new: bool
+    """Whether to mark the instances that are not deployed. If none is deployed, that is noise."""
 
     def frames(self) -> None:
         for name in self.scene.frames:
@@ -181,42 +181,44 @@ class Painter:
             self.grid.box(rect, _HEAVY_FRAME if is_chosen else _FRAME, style, is_filled=False)
             card = self.scene.cards[name]
             badge = self.badges[name]
-            # Keep the title in view while any part of the frame is.
-            x = (
-                max(rect.left, min(self.grid.view.left, rect.right - self.scene.shapes[name].width))
-                + 1
-            )
-            title = _truncate(f" {frame_title(card, self.details_of(card))}  ", rect.width)
+            # Wires keep off the title's own place, but a scrolled title may cover a wire.
+            width = self.scene.shapes[name].width
+            x = max(rect.left, min(self.grid.view.left, rect.right - width)) + 1
+            summary = self._summary(badge)
+            title = frame_title(card, self.details_of(card), self.scene.zoom)
+            title = _truncate(f" {title} ", width - 5)
             self.grid.write(x, rect.top, title, self.palette.muted)
-            self.grid.write(x + 1, rect.top, _truncate(name, rect.width), self.palette.title)
-            summary_text = _truncate(f"{badge.summary_text} ", rect.right - x - len(title))
-            self.grid.write(x + len(title), rect.top, summary_text, self.palette.state(badge.state))
+            self.grid.write(x + 1, rect.top, _truncate(name, width), self.palette.title)
+            room = rect.right - x - len(title) - 3
+            summary = _truncate(f"{summary} {badge.cause}".strip(), room)
+            text = f" {summary} " * bool(summary)
+            self.grid.write(x + len(title), rect.top, text, self.palette.state(badge.state))
 
     def wires(self, router: Router) -> None:
-        groups = defaultdict[tuple[int, Outlet], list[Path]](list)
+        groups = defaultdict[tuple[int, Outlet], dict[Line, Path]](dict)
         stubs = []
         for line, path in router.visible(self.grid.view):
             if path:
-                groups[self._weight(line), line.outlet].append(path)
+                groups[self._weight(line), line.outlet][line] = path
             else:
                 stubs.append(line)
-        for (weight, outlet), paths in sorted(groups.items()):
-            style = self._colour(outlet) if weight else self.palette.faint
-            self.grid.wires(paths, outlet, style, thick=weight == 2)
-            for path in paths:
-                self.grid.write(*path[-1], "▸", style)
+        for (weight, outlet), paths in sorted(groups.items(), key=lambda group: group[0]):
+            style = self._colour(next(iter(paths))) if weight else self.palette.faint
+            self.grid.wires(list(paths.values()), outlet, style, thick=weight == 2)
+            for line in paths:
+                self._arrow(line, style)
         # A wire that could not be routed gets a stub at each end. The input's label names its
         # source.
         for line in stubs:
             x, y = self.scene.end_of(line)
-            self.grid.write(x - 1, y, "┈▸", self._colour(line.outlet))
-            self.grid.write(*self.scene.start_of(line), "┈", self._colour(line.outlet))
+            self.grid.write(x - 1, y, "┈┈", self._colour(line))
+            self.grid.write(*self.scene.start_of(line), "┈┈", self._colour(line))
+            self._arrow(line, self._colour(line))
 
     def cards(self) -> None:
         names = self.scene.within(self.grid.view)
         for name in sorted(names, key=lambda name: name == self.highlight.cursor):
-            paint = self._overview_card if self.scene.zoom is OVERVIEW else self._card
-            paint(self.scene.cards[name], self.badges[name])
+            self._card(self.scene.cards[name], self.badges[name])
         for name in self.scene.frames:
             self._ports(self.scene.cards[name])
 
@@ -227,27 +229,23 @@ class Painter:
             return 2
         return int(highlight.undimmed is None or {line.source, line.target} <= highlight.undimmed)
 
-    def _colour(self, outlet: Outlet) -> Style:
-        number = self.colours.get(outlet)
-        return self.palette.muted if number is None else self.palette.line(number)
+    def _colour(self, line: Line | None) -> Style:
+        return self.palette.named(WIRE_KINDS[line.kind][0]) if line else self.palette.muted
+
+    def _arrow(self, line: Line, style: Style) -> None:
+        """Draw the arrowhead: at the callee for a call, and otherwise at the value's user."""
+        if line.is_call:
+            self.grid.write(*self.scene.start_of(line), "◂", style)
+        else:
+            self.grid.write(*self.scene.end_of(line), "▸", style)
+
+    def _summary(self, badge: Badge) -> str:
+        return badge.summary_text if self.marks_new or badge.state != "new" else ""
 
     def _dimmed_unless_related(self, card: Card, style: Style) -> Style:
         undimmed = self.highlight.undimmed
         is_lit = undimmed is None or card.name in undimmed or card.name in self.highlight.marked
         return style if is_lit else self.palette.faint
-
-    def _overview_card(self, card: Card, badge: Badge) -> None:
-        rect = self.scene.rects[card.name]
-        style = self._dimmed_unless_related(card, self.palette.state(badge.state))
-        for row in range(rect.top + 1, rect.bottom + 1):
-            self.grid.write(rect.left, row, "▏" + "▕".rjust(rect.width - 1), style)
-        style += Style(
-            reverse=card.name == self.highlight.cursor, underline=card.name in self.highlight.marked
-        )
-        mark = SOURCE_DOWN if badge.source_down else " "
-        self.grid.write(
-            *rect.corner, _truncate(f"{GLYPHS[badge.state]} {card.name}{mark}", rect.width), style
-        )
 
     def _card(self, card: Card, badge: Badge) -> None:
         rect = self.scene.rects[card.name]
@@ -260,17 +258,19 @@ class Painter:
             if is_normal
             else palette.state(badge.state)
         )
-        edge = self._dimmed_unless_related(card, palette.muted) if is_normal else colour
+        glyph, unit_colour = card.icon
+        unit_style = self._dimmed_unless_related(card, palette.named(unit_colour))
+        edge = unit_style if is_normal else colour
         is_cursor = card.name == self.highlight.cursor
-        self.grid.box(rect, self._edges(card, badge), palette.accent if is_cursor else edge)
+        self.grid.box(rect, self._edges(card, badge), palette.title if is_cursor else edge)
 
-        title = _truncate(card.name, room)
+        title = f"   {_truncate(card.name, room - 2)} "
         self.grid.write(
-            rect.left + 1, rect.top, f" {title} ", self._dimmed_unless_related(card, palette.title)
+            rect.left + 1, rect.top, title, self._dimmed_unless_related(card, palette.title)
         )
-        self.grid.write(
-            rect.left + 1, rect.bottom, f" {_truncate(badge.summary_text, room)} ", colour
-        )
+        self.grid.write(rect.left + 2, rect.top, _truncate(glyph, 1), unit_style)
+        if summary := self._summary(badge):
+            self.grid.write(rect.left + 1, rect.bottom, f" {_truncate(summary, room)} ", colour)
         if badge.source_down:
             self.grid.write(rect.right - 1, rect.top, SOURCE_DOWN, palette.warning)
         self._ports(card)
@@ -291,15 +291,15 @@ class Painter:
         text_style = self._dimmed_unless_related(card, self.palette.text)
         details = [(_shorten_keeping_tag(text, room), text_style) for text in self.details_of(card)]
         if self.scene.zoom is FULL:
-            details += [("", muted)] * len(card.details)
-            texts = [(card.kind, muted), *details[: len(card.details)]]
-            texts += [(card.fold_summary, muted)] * bool(card.folded)
-        elif compact_labels(card):
+            details += [("", muted)] * card.detail_rows
+            texts = [(card.kind, muted), *details[: card.detail_rows]]
+            texts += [(card.fold_summary, muted)] * bool(card.fold_summary)
+        elif self.scene.zoom is COMPACT and compact_labels(card):
             texts = []
         else:
             texts = details[:1] or [(card.short_kind, muted)]
         if badge.reason:
-            texts[-1:] = [(badge.reason, colour)]
+            texts[-1:] = [(badge.cause, colour)]
         elif badge.source_down:
             texts[-1:] = [(f"{SOURCE_DOWN} {badge.source_down} is down", self.palette.warning)]
         return texts
@@ -311,16 +311,15 @@ class Painter:
         brief = compact_labels(card) if scene.zoom is COMPACT and not card.is_frame else {}
         for index, inlet in enumerate(scene.inlets(card.name)):
             row = scene.inlet_row(card.name, index)
-            style = self._dimmed_unless_related(
-                card, self._colour(inlet.line.outlet) if inlet.line else self.palette.muted
-            )
+            style = self._dimmed_unless_related(card, self._colour(inlet.line))
             self.grid.write(rect.left, row, "●" if inlet.line else "○", style)
             if label := inlet.label if has_labels else brief.get(inlet):
                 self.grid.write(rect.left + 2, row, _truncate(label, rect.width - 4), style)
         for outlet in card.outlets:
             row = scene.outlet_row(card.name, outlet)
-            style = self._dimmed_unless_related(card, self._colour(outlet))
-            self.grid.write(rect.right, row, "●" if outlet in self.colours else "○", style)
+            line = scene.diagram.first_lines.get(outlet)
+            style = self._dimmed_unless_related(card, self._colour(line))
+            self.grid.write(rect.right, row, "●" if line else "○", style)
             if has_labels and len(card.outlets) > 1:
                 label = _truncate(card.label_of(outlet), rect.width - 4)
                 self.grid.write(rect.right - 1 - len(label), row, label, style)

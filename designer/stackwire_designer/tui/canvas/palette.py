@@ -7,6 +7,7 @@ from functools import cache
 
 from rich.style import Style
 
+from stackwire.contract.unit import Colour
 from stackwire_designer.tui.model.badges import State
 
 # Each pair is (colour on a dark background, colour on a light background).
@@ -16,28 +17,35 @@ _AMBER = ("#f0bd5c", "#946200")
 _RED = ("#ff7b7b", "#c62828")
 _VIOLET = ("#c39bff", "#7440cc")
 _TEAL = ("#56d4d0", "#007c83")
-_ORANGE = ("#ffa066", "#b84d00")
 _PINK = ("#f58fc4", "#b3267a")
 _TEXT = ("#e6e9ef", "#1c2128")
 _MUTED = ("#929bab", "#5b6470")
 _FAINT = ("#4a5261", "#b9c0c9")
+_GREY = ("#7d8aa5", "#6a7690")
 
 _STATES: dict[State, tuple[str, str]] = {
     "invalid": _RED,
     "failed": _RED,
-    "running": _BLUE,
+    "running": _AMBER,
     "gone": _RED,
     "unwell": _RED,
     "unknown": _MUTED,
-    "drifted": _VIOLET,
+    "drifted": _AMBER,
     "changed": _AMBER,
-    "new": _TEAL,
-    "left": _ORANGE,
+    "new": _MUTED,
+    "left": _AMBER,
     "deployed": _GREEN,
     "disabled": _MUTED,
     "imported": _MUTED,
 }
-LINE_COLOURS = (_BLUE, _AMBER, _VIOLET, _TEAL, _PINK, _GREEN, _ORANGE)
+_COLOURS: dict[Colour, tuple[str, str]] = {
+    "blue": _BLUE,
+    "violet": _VIOLET,
+    "teal": _TEAL,
+    "pink": _PINK,
+    "grey": _GREY,
+}
+"""The colours of units and wires. No state has one of these colours."""
 
 
 class Palette:
@@ -54,9 +62,12 @@ class Palette:
     def state(self, state: State) -> Style:
         return _style(_STATES[state][self._side])
 
-    def line(self, number: int) -> Style:
-        """Return the wire colour with this index. The colours repeat in a cycle."""
-        return _style(LINE_COLOURS[number % len(LINE_COLOURS)][self._side])
+    def named(self, colour: Colour) -> Style:
+        return _style(_COLOURS.get(colour, _GREY)[self._side])
+
+    def numbered(self, number: int) -> Style:
+        """Return the colour with this index. The colours repeat in a cycle."""
+        return self.named(list(_COLOURS)[number % len(_COLOURS)])
 
 
 @cache

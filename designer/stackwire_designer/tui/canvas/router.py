@@ -43,8 +43,9 @@ class _Span(NamedTuple):
 class Router:
     """Finds paths for wires that go around cards and have few crossings."""
 
-    def __init__(self, scene: Scene) -> None:
+    def __init__(self, scene: Scene, lines: list[Line]) -> None:
         self._scene = scene
+        self._lines = lines
         self._paths: dict[Line, Path | None] = {}
         self._rows: dict[int, list[_Span]] = defaultdict(list)
         self._columns: dict[int, list[_Span]] = defaultdict(list)
@@ -83,13 +84,11 @@ class Router:
         """Route the wires in order. If some cannot be routed, retry with those wires first."""
         rows = self._rows
         columns = self._columns
-        for _ in range(
-            _ATTEMPTS if len(self._scene.diagram.lines) <= _MAX_LINES_ROUTED_FULLY else 1
-        ):
+        for _ in range(_ATTEMPTS if len(self._lines) <= _MAX_LINES_ROUTED_FULLY else 1):
             self._rows = _copy(rows)
             self._columns = _copy(columns)
             for line, (start, end) in ends.items():
-                self._paths[line] = path = self._route(line.outlet, start, end)
+                self._paths[line] = path = self._route(line, start, end)
                 self._occupy(line.outlet, path or ())
             if not (stuck := {line: ends[line] for line in ends if not self._paths[line]}):
                 return
@@ -97,12 +96,12 @@ class Router:
 
     def _lines_to_route(self, view: Rect) -> list[Line]:
         scene = self._scene
-        if len(scene.diagram.lines) <= _MAX_LINES_ROUTED_FULLY:
-            return scene.diagram.lines
+        if len(self._lines) <= _MAX_LINES_ROUTED_FULLY:
+            return self._lines
         near = {*scene.within(view.grown(12, 3)), *scene.frames}
-        wanted = [line for line in scene.diagram.lines if line.target in near]
+        wanted = [line for line in self._lines if line.target in near]
         shown = {line.outlet for line in wanted}
-        leaving = {line.outlet: line for line in scene.diagram.lines if line.source in near}
+        leaving = {line.outlet: line for line in self._lines if line.source in near}
         return wanted + [line for outlet, line in leaving.items() if outlet not in shown]
 
     def _occupy(self, outlet: Outlet, path: Path) -> None:
@@ -112,7 +111,8 @@ class Router:
             else:
                 self._columns[x0].append(_Span(min(y0, y1), max(y0, y1), outlet))
 
-    def _route(self, outlet: Outlet, start: Point, end: Point) -> Path | None:
+    def _route(self, line: Line, start: Point, end: Point) -> Path | None:
+        outlet = line.outlet
         x0, y0 = start
         x1, y1 = end
         out = self._free_in_row(outlet, start)
@@ -128,14 +128,15 @@ class Router:
             if y1 in self._free_in_column(outlet, (x, y0))
         ]
         if not paths and out and back:
-            outs = range(x0 + 1, min(out.stop, x0 + _LANES_TRIED))
-            backs = range(max(back.start, x1 - _LANES_TRIED), x1)
-            return self._detour(outlet, start, end, outs, backs)
+            area = self._scene.area_of(line)
+            outs = range(x0 + 1, min(out.stop, x0 + _LANES_TRIED, area.right + 1))
+            backs = range(max(back.start, x1 - _LANES_TRIED, area.left), x1)
+            return self._detour(outlet, start, end, outs, backs, area)
         costs = _Costs(self, outlet)
         return min(paths, key=costs.of, default=None)
 
     def _detour(
-        self, outlet: Outlet, start: Point, end: Point, outs: range, backs: range
+        self, outlet: Outlet, start: Point, end: Point, outs: range, backs: range, area: Rect
     ) -> Path | None:
         """Return a wire path that goes around obstacles along a free row, or else None."""
         y0 = start[1]
@@ -144,6 +145,7 @@ class Router:
         downs = {x: self._free_in_column(outlet, (x, y1)) for x in backs}
         low, high = sorted((y0, y1))
         near = {y + step for y in (low, high) for step in range(-_DETOUR_ROWS, _DETOUR_ROWS)}
+        near = {y for y in near if area.top <= y <= area.bottom}
         costs = _Costs(self, outlet)
         paths: list[Path] = []
         for y in sorted(near - {y0, y1}, key=lambda y: (abs(y - y0) + abs(y - y1), y)):

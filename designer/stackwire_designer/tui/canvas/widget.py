@@ -1,5 +1,6 @@
 """The canvas widget: panning, zooming, cursor movement and mouse gestures."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal
@@ -12,7 +13,7 @@ from textual.widget import Widget
 from stackwire.graph.dag import with_ancestors, with_descendants
 from stackwire.graph.outline import Link
 from stackwire_designer.layout_file import Point
-from stackwire_designer.tui.canvas.geometry import COMPACT, ZOOMS, Rect, Zoom
+from stackwire_designer.tui.canvas.geometry import COMPACT, OVERVIEW, ZOOMS, Rect, Zoom
 from stackwire_designer.tui.canvas.layout import Scene
 from stackwire_designer.tui.canvas.painter import (
     MAP_HEIGHT,
@@ -22,21 +23,14 @@ from stackwire_designer.tui.canvas.painter import (
     Minimap,
     Painter,
 )
-from stackwire_designer.tui.canvas.palette import LINE_COLOURS, Palette
+from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.router import Router
 from stackwire_designer.tui.model.diagram import PortRef
 from stackwire_designer.tui.model.edits import possible_links
 from stackwire_designer.tui.model.workspace import Change, Workspace
 
 _TOO_MANY_TO_FIT = 200
-_EMPTY_HINT = [
-    "This graph is empty.",
-    "",
-    "Press  a  or double-click, and add a cluster.",
-    "Then press  n  to add a unit that uses it.",
-    "",
-    "?  shows every key.",
-]
+_PACKED_HINT = "To fit everything, only the wires of the selected card are drawn."
 _UNREADABLE_HINT = [
     "This file cannot be read as a graph.",
     "",
@@ -52,15 +46,21 @@ class CanvasView(Widget, can_focus=True):
     scene: Scene
     router: Router
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, starters: Mapping[str, str]) -> None:
+        """`starters` has the key and the title of each choice that an empty graph offers."""
         super().__init__()
+        self._starters = starters
         self.workspace = workspace
         self.origin: Point = (-2, -1)
         self.shows_minimap = True
         self.highlight = Highlight()
         self._strips: list[Strip] | None = None
+        self.covered_width: Callable[[], int] = lambda: 0
+        """Returns the width of a panel that comes and goes with the selection. The cards do not
+        make room for that panel, so that they stay under the pointer.
+        """
         self._room = 0, 0
-        """The size that layouts must fit: the canvas's size when the sidebar is hidden."""
+        """The size that layouts must fit."""
         self._width = 0
         self._minimap: Minimap | None = None
         self._stays_fitted = True
@@ -111,15 +111,28 @@ class CanvasView(Widget, can_focus=True):
         at = max(0, min(len(ZOOMS) - 1, ZOOMS.index(self.scene.zoom) + levels))
         self._rebuild(ZOOMS[at], about)
 
-    def fit(self, smallest: Zoom = ZOOMS[0]) -> None:
-        """Choose the largest zoom level at which all cards fit and all wires can be routed."""
-        for zoom in reversed(ZOOMS[ZOOMS.index(smallest) :]):
-            if zoom is smallest or len(self.workspace.diagram.cards) < _TOO_MANY_TO_FIT:
-                self._build_scene(zoom)
-                if self._fits(self._room) and all(
-                    path for _, path in self.router.visible(self.scene.bounds())
-                ):
+    def fit(self) -> None:
+        """Show all cards in the visible part of the canvas."""
+        self._room = self.size.width, self.size.height
+        self._fit(OVERVIEW)
+        if self.workspace.positions and not self._stays_fitted:
+            self.notify("The saved positions do not fit. Press L for the automatic layout.")
+
+    def _fit(self, otherwise: Zoom = COMPACT) -> None:
+        """Choose the largest zoom level at which all cards fit, with the most wires routed."""
+        candidates = []
+        for zoom in ZOOMS[::-1] if len(self.workspace.cards) < _TOO_MANY_TO_FIT else ():
+            self._build_scene(zoom)
+            if self._fits(self._room):
+                routed = sum(bool(path) for _, path in self.router.visible(self.scene.bounds()))
+                stubs = len(self.scene.diagram.lines) - routed
+                candidates.append((stubs, self.scene, self.router))
+                if not stubs:
                     break
+        if candidates:
+            _, self.scene, self.router = min(candidates, key=lambda candidate: candidate[0])
+        else:
+            self._build_scene(otherwise)
         self._stays_fitted = self._fits(self._room)
         bounds = self.scene.bounds()
         spare_x = self.size.width - bounds.width
@@ -159,13 +172,13 @@ class CanvasView(Widget, can_focus=True):
         self.app.theme_changed_signal.subscribe(self, lambda _: self.repaint())
 
     def on_resize(self) -> None:
-        room = self.app.size.width, self.size.height
+        room = self.size.width + self.covered_width(), self.size.height
         has_widened = self.size.width > self._width
         self._width = self.size.width
         if room != self._room and self.size.width:
             self._room = room
             if self._stays_fitted:
-                self.fit(COMPACT)
+                self._fit()
         if self._room[0]:
             if has_widened and self._stays_fitted:
                 self._centre_horizontally()
@@ -176,7 +189,7 @@ class CanvasView(Widget, can_focus=True):
         if not self._room[0]:
             return
         if Change.CARDS in change and (self._stays_fitted or Change.VIEW in change):
-            self.fit(COMPACT)
+            self._fit()
             if self.workspace.selection.cursor in self.scene.rects:
                 self._reveal_cursor()  # The sidebar may cover part of the canvas.
         elif Change.CARDS in change:
@@ -209,11 +222,19 @@ class CanvasView(Widget, can_focus=True):
     def _build_scene(self, zoom: Zoom) -> None:
         diagram = self.workspace.diagram
         self.scene = Scene(diagram, zoom, self.workspace.positions, self._room)
-        self._colours = self.scene.colours(len(LINE_COLOURS))
-        self.router = Router(self.scene)
+        self._route()
         self._minimap = None
 
+    def _route(self) -> None:
+        lines = self.scene.diagram.lines
+        if self.scene.is_packed:
+            cursor = self.workspace.selection.cursor
+            lines = [line for line in lines if cursor in (line.source, line.target)]
+        self.router = Router(self.scene, lines)
+
     def _update_highlight(self) -> None:
+        if self.scene.is_packed:
+            self._route()
         selection = self.workspace.selection
         diagram = self.scene.diagram
         cursor = selection.cursor
@@ -236,8 +257,8 @@ class CanvasView(Widget, can_focus=True):
             palette,
             workspace.badges,
             self.highlight,
-            self._colours,
             workspace.details_of,
+            marks_new=workspace.facts.has_deployed,
         )
         painter.frames()
         painter.wires(self.router)
@@ -246,10 +267,18 @@ class CanvasView(Widget, can_focus=True):
         if minimap := self._minimap_in_view():
             minimap.paint(grid, palette)
         if not self.scene.cards:
-            _paint_hint(
-                grid, palette, _EMPTY_HINT if workspace.shown.is_readable else _UNREADABLE_HINT
-            )
+            is_readable = workspace.shown.is_readable
+            _paint_hint(grid, palette, self._empty_hint if is_readable else _UNREADABLE_HINT)
+        elif self.scene.is_packed and self.scene.diagram.lines:
+            grid.write(grid.view.left + 1, grid.view.bottom, f" {_PACKED_HINT} ", palette.muted)
         return [Strip(line, self.size.width) for line in grid.lines(self.rich_style)]
+
+    @property
+    def _empty_hint(self) -> list[str]:
+        width = max(map(len, self._starters.values()))
+        choices = [f"{key}  {title:{width}}" for key, title in self._starters.items()]
+        others = "Or press  a  to add any unit.  ?  shows every key."
+        return ["This graph is empty. Start with:", "", *choices, "", others]
 
     def _paint_gesture(self, grid: Grid, palette: Palette) -> None:
         """Draw the wire or selection box that is being dragged. `Canvas` overrides this."""
@@ -264,7 +293,7 @@ class CanvasView(Widget, can_focus=True):
         self._stays_fitted = False
         for name, rect in start.items():
             self.scene.place(name, rect.shifted(dx, dy))
-        self.router = Router(self.scene)
+        self._route()
         self.repaint()
 
     def _store_positions(self, moved: list[str], gesture: object) -> None:
@@ -349,10 +378,19 @@ class Canvas(CanvasView, can_focus=True):
 
     @dataclass
     class ActionRequested(Message):
-        """The user requested a named action by a double click or a right click."""
+        """The user requested a named action by a double click."""
 
         action: str
         at: Point | None = None
+
+    @dataclass
+    class MenuRequested(Message):
+        at: Point
+        """The cell of the screen that the user right-clicked."""
+
+    @dataclass
+    class StarterChosen(Message):
+        key: str
 
     _drag: _Drag | None = None
 
@@ -364,8 +402,10 @@ class Canvas(CanvasView, can_focus=True):
         port, wire = self._port_at(at)
         name = self._card_at(at)
         if event.button == 3:
+            if name not in workspace.selection.marked:
+                workspace.mark(())
             workspace.select(name, reveal=False)
-            self.post_message(self.ActionRequested("commands"))
+            self.post_message(self.MenuRequested((event.screen_x, event.screen_y)))
             return
 
         self.capture_mouse()
@@ -417,7 +457,9 @@ class Canvas(CanvasView, can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         at = self._cell(event)
-        if event.chain == 2 and not self._port_at(at)[0]:
+        if key := self._starter_at(at):
+            self.post_message(self.StarterChosen(key))
+        elif event.chain == 2 and not self._port_at(at)[0]:
             self.post_message(
                 self.ActionRequested("edit")
                 if self._card_at(at)
@@ -518,6 +560,14 @@ class Canvas(CanvasView, can_focus=True):
     def _cell(self, event: events.MouseEvent) -> Point:
         left, top = self.origin
         return left + event.screen_x - self.region.x, top + event.screen_y - self.region.y
+
+    def _starter_at(self, at: Point) -> str | None:
+        lines = [] if self.scene.cards else self._empty_hint
+        x, y = self.view.middle
+        index = at[1] - y + len(lines) // 2
+        is_on_text = 0 <= index < len(lines) and abs(at[0] - x) <= len(lines[index]) // 2
+        key = lines[index][:1] if is_on_text else ""
+        return key if key in self._starters else None
 
     def _card_at(self, at: Point) -> str | None:
         """Return the card at a cell, or the frame whose border passes through the cell."""

@@ -1,8 +1,8 @@
 """The designer actions that add, edit and wire instances."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from rich.text import Text
@@ -11,9 +11,12 @@ from stackwire import Invalid, Problem, Unit
 from stackwire.catalogue.catalogue import Listing
 from stackwire.document.writing import entry_lines
 from stackwire.graph.expand.expressions import OPENING
+from stackwire.graph.extraction import extract_composite
 from stackwire.graph.outline import FROM, Link, outline_of
+from stackwire.graph.read.settings import check_name
 from stackwire.graph.read.wiring import ports_of
 from stackwire.graph.rewrite import renamed
+from stackwire.values.tree import leaves
 from stackwire_designer.layout_file import Point, SavedLayout
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.host import Host
@@ -24,8 +27,9 @@ from stackwire_designer.tui.forms.form import Form
 from stackwire_designer.tui.forms.overrides import LayeredBody
 from stackwire_designer.tui.forms.rows import FormCheck, ResolvedArgs
 from stackwire_designer.tui.model import edits
-from stackwire_designer.tui.model.diagram import PLACEMENT_PORTS, PortRef, is_frame, is_service
+from stackwire_designer.tui.model.diagram import PortRef
 from stackwire_designer.tui.model.environments import WrittenEnvironments
+from stackwire_designer.tui.model.folding import PLACEMENT_PORTS, frames_of, is_frame, is_server
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 
@@ -48,7 +52,7 @@ class WireController:
         name = self._workspace.current()
         outline = self._workspace.outline
         services = [
-            part for part in self._workspace.cards[name].folded if is_service(outline.nodes[part])
+            part for part in self._workspace.cards[name].folded if is_server(outline.nodes[part])
         ]
         links = [
             *(
@@ -265,13 +269,28 @@ class EditController:
             return renamed(workspace.text, old, new, workspace.outline.catalogue, keep_id=keep_id)
 
         if new := await self._host.ask(Prompt(f"Rename {old}", old, renamed_text)):
-            workspace.edit(renamed_text(new), workspace.document.now.layout.renamed(old, new))
+            text = renamed_text(new)
+            outline = outline_of(text, workspace.document.path.parent)
+            following = edits.with_wire_names_following(text, outline, new, old)
+            if not keep_id or await self._wire_names_follow(old, new):
+                text = following
+            workspace.edit(text, workspace.document.now.layout.renamed(old, new))
             view_options = workspace.view_options
             if old in view_options.unfolded:
                 workspace.set_view_options(
                     replace(view_options, unfolded=view_options.unfolded - {old} | {new})
                 )
             workspace.select(new)
+
+    async def extract(self) -> None:
+        workspace = self._workspace
+        names = self._selected_in_file() or [workspace.current()]
+        if name := await self._host.ask(Prompt("The composite's name", "", check_name)):
+            text = extract_composite(workspace.text, workspace.document.path, names, name)
+            workspace.mark(())
+            workspace.edit(text)
+            workspace.select(name)
+            self._host.show_message(f"Wrote {name}.yaml. No object will be replaced.")
 
     async def delete(self) -> None:
         workspace = self._workspace
@@ -291,11 +310,34 @@ class EditController:
 
     def paste(self, clipboard: str | None = None) -> None:
         workspace = self._workspace
-        bodies = edits.parse_clipboard(clipboard or self._host.clipboard)
+        if not (clipboard := clipboard or self._host.clipboard):
+            raise Invalid(
+                "nothing has been copied in this designer",
+                "To paste from another window, use the terminal's own paste, such as ctrl+shift+v.",
+            )
+        bodies = edits.parse_clipboard(clipboard)
         text, names = edits.paste_instances(workspace.text, workspace.outline, bodies)
         workspace.edit(text)
         workspace.select(next(iter(names.values())))
         workspace.mark(names.values() if len(names) > 1 else ())
+
+    async def _wire_names_follow(self, old: str, new: str) -> bool:
+        """Ask whether args should use an instance's new name, which can restart pods."""
+        outline = self._workspace.outline
+        links = (link for link in outline.links() if link.source == old and link.port != FROM)
+        users = {
+            link.target
+            for link in links
+            if old in leaves(outline.nodes[link.target].body.get("args"))
+        }
+        if not users:
+            return False
+        body = (
+            f"The args of {', '.join(sorted(users))} refer to {old}. If they refer to {new} "
+            "instead, the next deploy may restart their pods."
+        )
+        question = Question("Update the args?", plain(body), ["Update", "Keep the name"])
+        return await self._host.ask(question) == "Update"
 
     async def _may_store(self, secret: str) -> bool:
         """Return True if the secret is new, or if the user agrees to overwrite its value.
@@ -366,10 +408,29 @@ class AddController:
         await self.add_beside(PortRef(self._workspace.current(), None, is_output=False), None)
 
     async def add_beside(self, beside: PortRef | None, at: Point | None) -> None:
+        def fits(listing: Listing) -> bool:
+            return not beside or has_link(listing.representative)
+
+        has_link: Callable[[type[Unit]], bool] = cache(
+            lambda unit: bool(beside and self._links(beside, unit, ""))
+        )
+        title = "Add a unit"
+        if beside:
+            name = beside.name
+            title += f" that uses {name}" if beside.is_output else f" for {name} to use"
+        if unit := await self._choose_unit(title, fits):
+            await self._add(unit, beside, at)
+
+    async def add_of_types(self, title: str, is_offered: Callable[[str], bool]) -> None:
+        """Offer some units only. An empty graph also gets a cluster."""
         workspace = self._workspace
-        unit = await self._choose_unit(beside)
-        name = await self._choose_name(unit, beside) if unit else None
-        if not (unit and name):
+        if unit := await self._choose_unit(title, lambda listing: is_offered(listing.type)):
+            workspace.edit(edits.with_cluster(workspace.text, workspace.outline))
+            await self._add(unit, None, None)
+
+    async def _add(self, unit: type[Unit], beside: PortRef | None, at: Point | None) -> None:
+        workspace = self._workspace
+        if not (name := await self._choose_name(unit, beside)):
             return
         text = edits.add_instance(workspace.text, workspace.outline, name, unit)
         outline = outline_of(text, workspace.document.path.parent)
@@ -379,7 +440,9 @@ class AddController:
         frame = self._canvas.scene.frame_at(at) if at else None
         if beside and not frame and not is_frame(workspace.shown.nodes[beside.name]):
             frame = next(iter(workspace.diagram.enclosing_frames(beside.name)), None)
-        if frame:
+        frames = [card.name for card in workspace.cards.values() if card.is_frame]
+        outermost = [name for name in frames if not workspace.cards[name].frame]
+        if frame := frame or (outermost[0] if len(outermost) == 1 else None):
             text = _placed(text, name, frame, workspace.document.path.parent)
         workspace.edit(
             text,
@@ -391,18 +454,10 @@ class AddController:
         if self._lacks_args(name) or "hosts" in unit.Args.model_fields:
             await self._editor.edit()
 
-    async def _choose_unit(self, beside: PortRef | None) -> type[Unit] | None:
+    async def _choose_unit(self, title: str, fits: Callable[[Listing], bool]) -> type[Unit] | None:
         catalogue = self._workspace.outline.catalogue
         async with self._host.key_lock:
-            listed = await in_thread(lambda: sorted(catalogue.listings(), key=_rank))
-        title = "Add a unit"
-        if beside:
-            units = {listing.representative for listing in listed}
-            fitting = {unit for unit in units if self._links(beside, unit, "")}
-            listed = [listing for listing in listed if listing.representative in fitting]
-            title += (
-                f" that uses {beside.name}" if beside.is_output else f" for {beside.name} to use"
-            )
+            listed = await in_thread(lambda: sorted(filter(fits, catalogue.listings()), key=_rank))
         chosen = await self._host.ask(Picker(title, list(map(_unit_choice, listed))))
         return catalogue.unit(chosen) if chosen else None
 
@@ -446,7 +501,9 @@ class AddController:
 def _placed(text: str, name: str, frame: str, folder: Path) -> str:
     """Wire a new instance to the cluster or namespace `frame`, unless it already has one."""
     outline = outline_of(text, folder)
-    is_placed = any(link.port in PLACEMENT_PORTS for link in outline.nodes[name].links)
+    is_placed = frames_of(outline)[name] or any(
+        link.port in PLACEMENT_PORTS for link in outline.nodes[name].links
+    )
     if is_placed or not edits.placement_link(outline, name, frame):
         return text
     return edits.move_into_frame(text, outline, [name], frame)

@@ -243,6 +243,16 @@ class HealthController:
             await in_thread(pod.delete)
             self._host.show_message(f"Deleted {pod.name}.")
 
+    async def describe(self) -> None:
+        name, health = self._selected()
+        labels = list(health.descriptions)
+        if not labels:
+            raise StackwireError(f"{name} has no objects to describe.", health.cause)
+        picker = Picker("Describe", [Choice(label, label) for label in labels])
+        if label := labels[0] if len(labels) == 1 else await self._host.ask(picker):
+            text = await in_thread(health.descriptions[label])
+            await self._host.ask(Question(label, plain(text)))
+
     def port_forward(self) -> None:
         from stackwire_engine.inspect.port_forward import PortForward, instance_with_ports
 

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rich.style import Style
 from rich.text import Text
 
 from stackwire import Graph, Invalid, StackwireError
-from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, UnsetVars
 from stackwire_designer.formatting import (
     comparison_report,
     drift_report,
     format_columns,
     outcome_report,
+    plan_report,
     revision_columns,
+    urls_of,
 )
+from stackwire_designer.tui.actions import BY_METHOD
 from stackwire_designer.tui.controllers.host import Host
 from stackwire_designer.tui.dialogs import Choice, Picker, Prompt, Question, plain
 from stackwire_designer.tui.model.threads import in_thread
@@ -51,7 +56,8 @@ _PHASES = {
 }
 _SECONDS_BETWEEN_PAINTS = 0.05
 
-
+_VERBS = {"create": "creating", "update": "updating", "delete": "deleting"}
+_SHOW_FIELDS = "Show new fields"
 _ROLL_BACK = "Roll back to it"
 _COMPARE = "Diff with another"
 
@@ -74,6 +80,12 @@ class DeployController:
         self._phase = ""
         self._is_paint_due = False
         self._has_begun_changing = False
+        self._started = 0.0
+        self._total = 0
+        self._unfinished: list[str] = []
+        """The instances that the current phase has not finished."""
+        self._stopped_with: list[str] = []
+        """The instances that were unfinished when the last run was interrupted."""
 
     async def deploy(self) -> None:
         await self._deploy(Options())
@@ -101,18 +113,21 @@ class DeployController:
     async def destroy(self) -> None:
         only = self._workspace.selected
         confirm = self._confirmation("Destroy", dangerous=True)
-        await self._show_outcome(
-            await self._run_engine(
-                lambda engine: engine.destroy(only, dependents=True, confirm=confirm)
-            )
-        )
+        await self._change(lambda engine: engine.destroy(only, dependents=True, confirm=confirm))
 
     async def roll_back(self, revision: int | None = None) -> None:
         options = RollbackOptions(to=revision)
         confirm = self._confirmation("Roll back", dangerous=True)
-        await self._show_outcome(
-            await self._run_engine(lambda engine: engine.rollback(options, confirm=confirm))
-        )
+        await self._change(lambda engine: engine.rollback(options, confirm=confirm))
+
+    async def back_up(self, instance: str) -> None:
+        outcome = await self._run_engine(lambda engine: engine.backup(instance))
+        for step in outcome.instances.values() if outcome else ():
+            self._host.show_message(f"{step.instance}: {step.reason}", is_error=not step.ok)
+
+    async def restore(self, instance: str, backup: str) -> None:
+        confirm = self._confirmation("Restore", dangerous=True)
+        await self._change(lambda engine: engine.restore(instance, backup, confirm=confirm))
 
     async def drift(self) -> None:
         if outcome := await self._run_engine(lambda engine: engine.drift()):
@@ -141,6 +156,17 @@ class DeployController:
             if self.running
             else "Nothing is running. Press q to quit."
         )
+
+    def show_elapsed_time(self) -> None:
+        if self.running:
+            self._paint()
+
+    def unfinished_report(self) -> str:
+        """Say what a run left unfinished when it was stopped, or return '' if nothing."""
+        is_changing = self.running and self._has_begun_changing
+        if names := self._unfinished if is_changing else self._stopped_with:
+            return f"The run was stopped before it finished {', '.join(names)}. Deploy again."
+        return ""
 
     def sandbox(self) -> None:
         self._require_idle()
@@ -190,13 +216,24 @@ class DeployController:
     async def _deploy(self, options: Options) -> None:
         if not self._workspace.read_only:
             confirm = self._confirmation("Apply")
-            await self._show_outcome(
-                await self._run_engine(lambda engine: engine.run(options, confirm=confirm))
-            )
+            await self._change(lambda engine: engine.run(options, confirm=confirm))
         elif plan := await self._run_engine(lambda engine: engine.preview(options)):
-            await self._host.ask(
-                Question("Preview", Text.from_ansi(outcome_report(plan, diffs=True)))
-            )
+            await self._ask_about_plan("Preview", plan, ["Close"])
+
+    async def _ask_about_plan(
+        self, title: str, plan: Outcome, answers: list[str], *, dangerous: bool = False
+    ) -> str | None:
+        changes = (change for step in plan.instances.values() for change in step.changes)
+        has_new_fields = any(change.action == "create" and change.fields for change in changes)
+        for verbose in (False, True):
+            body = Text.from_ansi(plan_report(plan, verbose=verbose))
+            if "--prune" in body.plain:
+                body.append("\n\nTo prune, press : and search for prune.", "bold")
+            offered = [*answers, *[_SHOW_FIELDS] * (has_new_fields and not verbose)]
+            answer = await self._host.ask(Question(title, body, offered, dangerous=dangerous))
+            if answer != _SHOW_FIELDS:
+                break
+        return answer
 
     def _confirmation(self, verb: str, *, dangerous: bool = False) -> Callable[[Outcome], bool]:
         """Return a callback that shows a plan in a dialog and waits for the user's approval.
@@ -208,16 +245,17 @@ class DeployController:
 
         async def ask(plan: Outcome, answer: Future[bool]) -> None:
             title = f"{verb} in {plan.environment}?"
-            body = Text.from_ansi(outcome_report(plan, diffs=True))
-            if "--prune" in body.plain:
-                body.append("\n\nTo prune, press : and search for prune.", "bold")
             accept = f"{verb} and lose the data" if plan.data_loss else verb
             is_dangerous = dangerous or bool(plan.data_loss)
-            question = Question(title, body, [accept, "Cancel"], dangerous=is_dangerous)
+            answers = [accept, "Cancel"]
             self._activity = "waiting for your answer"
+            self._total = 0
             self._paint()
             try:
-                if await self._host.ask(question) != accept:
+                if (
+                    await self._ask_about_plan(title, plan, answers, dangerous=is_dangerous)
+                    != accept
+                ):
                     return
                 if plan.back_to is None and workspace.text != planned_text:
                     cause = "The graph was edited after this plan was made."
@@ -248,6 +286,8 @@ class DeployController:
         self.running = engine = self.engine(graph)
         self._activity = "starting"
         self._has_begun_changing = False
+        self._total = 0
+        self._stopped_with = []
         workspace.facts.failures.clear()
         self._paint()
 
@@ -255,12 +295,17 @@ class DeployController:
             try:
                 return call(engine)
             except Interrupted as interrupt:
+                steps = interrupt.outcome.instances
+                left = [*self._unfinished, *(name for name in steps if not steps[name].ok)]
+                self._stopped_with = list(dict.fromkeys(left)) if self._has_begun_changing else []
                 return interrupt.outcome
 
         try:
             return await in_thread(until_stopped)
         except _Declined:
             return None
+        except UnsetVars as error:
+            unset = error.names
         except StackwireError as error:
             title = "The run failed partway" if self._has_begun_changing else "Nothing was changed"
             self._host.run_task(
@@ -272,22 +317,56 @@ class DeployController:
             self._activity = workspace.activity = ""
             workspace.facts.running.clear()
             self._host.reread_state()
+        return await self._run_engine(call) if await self._ask_for_vars(unset) else None
 
-    async def _show_outcome(self, outcome: Outcome | None) -> None:
-        if outcome and outcome.ok:
-            report = Text.from_ansi(outcome_report(outcome, diffs=False)).plain
-            summary = report.rpartition("\n\n")[2]
-            if outcome.back_to is not None:
-                summary += "\nThe graph file was not rolled back. Fix it before you apply again."
-            elif self._workspace.document.is_modified:
-                summary += "\nYour edits are not saved yet. Press ctrl+s to save."
+    async def _ask_for_vars(self, names: list[str]) -> bool:
+        """Ask for values, as `--var` gives them. Return False if the user cancels."""
+        for name in names:
+            value = await self._host.ask(Prompt(f"A value for the var {name}"))
+            if value is None:
+                return False
+            self._workspace.document.given_vars[name] = value
+        return True
+
+    async def _change(self, call: Callable[[Engine], Outcome]) -> None:
+        """Run a command that changes the deployment, and show how the command ended."""
+        if not (outcome := await self._run_engine(call)):
+            return
+        report = Text.from_ansi(outcome_report(outcome))
+        if outcome.ok:
+            await self._show_success(outcome, report.plain.rpartition("\n\n")[2])
+            return
+        answers = ["Logs", "Retry", *["Roll back"] * bool(outcome.revision), "Close"]
+        failed = [name for name, step in outcome.instances.items() if step.result == "failed"]
+        answers = answers if failed else ["Retry", "Close"]
+        match await self._host.ask(Question("Result", report, answers, dangerous=True)):
+            case "Logs":
+                self._workspace.select(failed[0].partition("/")[0])
+                health = self._workspace.badges[str(self._workspace.selection.cursor)].health
+                has_logs = health and any(member.run for member in health.members)
+                self._host.perform(BY_METHOD["logs" if has_logs else "run_log"])
+            case "Retry":
+                await self._change(call)
+            case "Roll back":
+                await self.roll_back()
+
+    async def _show_success(self, outcome: Outcome, summary: str) -> None:
+        if outcome.back_to is not None:
+            summary += "\nThe graph file was not rolled back. Fix it before you apply again."
+        elif self._workspace.document.is_modified:
+            summary += "\nYour edits are not saved yet. Press ctrl+s to save."
+        found = (url for urls in urls_of(outcome).values() for url in urls)
+        urls = [url for url in found if url.startswith(("http://", "https://"))]
+        if not (urls and outcome.has_changes):
             self._host.show_message(summary)
-        elif outcome:
-            await self._host.ask(
-                Question(
-                    "Result", Text.from_ansi(outcome_report(outcome, diffs=False)), dangerous=True
-                )
-            )
+            return
+        body = plain(summary)
+        for url in urls:
+            body.highlight_words([url], Style(link=url, underline=True))
+        if await self._host.ask(Question("Deployed", body, ["Open", "Close"])) == "Open":
+            picker = Picker("Open", [Choice(url, url) for url in urls])
+            if chosen := urls[0] if len(urls) == 1 else await self._host.ask(picker):
+                self._host.open_url(chosen)
 
     def post(self, event: Event) -> None:
         """Pass an engine event to the UI thread. This is safe to call from any thread."""
@@ -302,15 +381,20 @@ class DeployController:
                 self._host.show_message(message)
             case Preparing(message) if self.running:
                 self._activity = message
-            case PhaseBegan(phase) if self.running:
+            case PhaseBegan(phase, instances) if self.running:
                 self._phase = phase
-                self._activity = f"{_PHASES[phase]} · ctrl+c stops"
-            case Started(instance) if self.running:
-                facts.running[instance] = _PHASES[self._phase]
+                self._activity = _PHASES[phase]
+                self._started = time.monotonic()
+                self._total = len(instances)
+                self._unfinished = list(instances)
+            case Started(instance, action) if self.running:
+                verb = _VERBS.get(action) if self._phase == "apply" else None
+                facts.running[instance] = verb or _PHASES[self._phase]
             case Progress(instance, message) if self.running:
                 facts.running[instance] = message
             case Finished(step):
                 facts.running.pop(step.instance, None)
+                self._unfinished = [name for name in self._unfinished if name != step.instance]
                 if step.result == "failed":
                     facts.failures[step.instance] = step.reason
                 elif step.result == "done" and self._phase != "drift":
@@ -325,7 +409,12 @@ class DeployController:
 
     def _paint(self) -> None:
         self._is_paint_due = False
-        self._workspace.set_activity(self._activity)
+        activity = self._activity
+        if activity and self._total:
+            minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+            done = self._total - len(self._unfinished)
+            activity += f" · {done} of {self._total} · {minutes}:{seconds:02} · ctrl+c stops"
+        self._workspace.set_activity(activity)
 
 
 class HistoryController:
@@ -385,7 +474,7 @@ class HistoryController:
 def _error_report(error: StackwireError) -> Text:
     if not (isinstance(error, Refused) and error.plan):
         return plain(str(error), "bold")
-    plan = Text.from_ansi(f"{outcome_report(error.plan, diffs=True)}\n\n")
+    plan = Text.from_ansi(f"{plan_report(error.plan)}\n\n")
     return plan + plain(
         f"\n{error}\n\nPress : for commands that allow data loss or adoption.", "bold"
     )

@@ -7,17 +7,17 @@ from itertools import groupby
 from rich.text import Text
 
 from stackwire import Invalid, Problem, StackwireError
-from stackwire_designer.layout_file import SavedLayout
-from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, MOUSE, why_unavailable
-from stackwire_designer.tui.canvas.geometry import COMPACT
+from stackwire_designer.layout_file import Point, SavedLayout
+from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, MOUSE, menu_actions, why_unavailable
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.editing import WireController
 from stackwire_designer.tui.controllers.host import Host
 from stackwire_designer.tui.controllers.operations import DeployController
-from stackwire_designer.tui.dialogs import Choice, Picker, Prompt, Question, plain
+from stackwire_designer.tui.dialogs import Choice, Menu, Picker, Prompt, Question, plain
 from stackwire_designer.tui.model.badges import GLYPHS, SOURCE_DOWN
-from stackwire_designer.tui.model.diagram import WIRE_KINDS, group_card, is_frame
+from stackwire_designer.tui.model.diagram import WIRE_KINDS, group_card
 from stackwire_designer.tui.model.edits import move_into_frame, placement_link
+from stackwire_designer.tui.model.folding import is_frame
 from stackwire_designer.tui.model.workspace import Workspace
 from stackwire_designer.tui.sidebar import Sidebar
 from stackwire_designer.tui.tables import InstanceTable
@@ -59,7 +59,7 @@ class NavigationController:
         name = self._workspace.selection.cursor
         if name and self._workspace.can_open(name):
             self._workspace.open(name)
-        elif name and self._workspace.cards[name].folded:
+        elif name and self._workspace.cards[name].fold_summary:
             self._host.perform(BY_METHOD["fold"])
         else:
             raise StackwireError(
@@ -111,7 +111,7 @@ class NavigationController:
         self._sidebar.toggle()
 
     def theme(self) -> None:
-        self._host.action_toggle_dark()
+        self._host.toggle_theme()
 
     async def commands(self) -> None:
         choices = [
@@ -121,11 +121,19 @@ class NavigationController:
                 action.key_names,
                 action.group,
                 is_dangerous=action.is_dangerous,
+                synonyms=action.synonyms,
             )
             for action in ACTIONS
-            if not action.arguments and not why_unavailable(action, self._workspace)
+            if action.synonyms or not (action.arguments or why_unavailable(action, self._workspace))
         ]
         if action := await self._host.ask(Picker("Commands", choices)):
+            self._host.perform(action)
+
+    async def menu(self, at: Point) -> None:
+        actions = menu_actions(self._workspace)
+        choices = [Choice(action, action.title, action.key_names) for action in actions]
+        title = self._workspace.selection.cursor or ""
+        if action := await self._host.ask(Menu(title, choices, at)):
             self._host.perform(action)
 
     async def help(self) -> None:
@@ -135,6 +143,11 @@ class NavigationController:
         }
         sections |= {
             "Mouse": list(MOUSE),
+            "Wires": [
+                ("◂", "points at the service or data store that is called"),
+                ("▸", "points at the user of any other value"),
+                *((colour, meaning) for colour, meaning in WIRE_KINDS.values()),
+            ],
             "States": [
                 *((glyph, state) for state, glyph in GLYPHS.items()),
                 (SOURCE_DOWN, "a dependency is down"),
@@ -201,8 +214,8 @@ class LayoutController:
         name = str(workspace.selection.cursor)
         unfolded = workspace.view_options.unfolded
         folded = diagram.cards[name].folded
-        parent = name if name in diagram.fold_parents.values() else diagram.fold_parents.get(name)
-        if folded:
+        parent = name if name in unfolded else diagram.fold_parents.get(name)
+        if folded or diagram.cards[name].after:
             workspace.set_view_options(replace(workspace.view_options, unfolded=unfolded | {name}))
             if name not in workspace.cards:
                 workspace.select(workspace.diagram.card_of(folded[0]))
@@ -218,8 +231,9 @@ class LayoutController:
 
     def fold_all(self) -> None:
         workspace = self._workspace
-        has_folds = any(card.folded for card in workspace.cards.values())
-        unfolded = frozenset(workspace.diagram.fold_parents.values() if has_folds else ())
+        has_folds = any(card.fold_summary for card in workspace.cards.values())
+        everything = {*workspace.shown.nodes, *workspace.diagram.fold_parents.values()}
+        unfolded = frozenset(everything if has_folds else ())
         workspace.set_view_options(replace(workspace.view_options, unfolded=unfolded))
 
     def focus(self) -> None:
@@ -233,7 +247,7 @@ class LayoutController:
         view_options = self._workspace.view_options
         choices = [
             Choice(kind, f"{'Show' if kind in view_options.hidden else 'Hide'} {kind}", meaning)
-            for kind, meaning in WIRE_KINDS.items()
+            for kind, (_, meaning) in WIRE_KINDS.items()
         ]
         if kind := await self._host.ask(Picker("Wires", choices)):
             self._workspace.set_view_options(
@@ -285,7 +299,7 @@ class LayoutController:
     def lay_out(self) -> None:
         workspace = self._workspace
         workspace.edit(workspace.text, replace(workspace.document.now.layout, positions={}))
-        self._canvas.fit(COMPACT)
+        self._canvas.fit()
 
     async def move_into(self) -> None:
         workspace = self._workspace
@@ -306,7 +320,7 @@ class LayoutController:
     async def drop_into(self, cards: list[str], frame: str) -> None:
         """Wire dragged cards to the cluster or namespace `frame`. Undo the drag if that fails."""
         workspace = self._workspace
-        names = [member for name in cards for member in (name, *workspace.cards[name].folded)]
+        names = [member for name in cards for member in (name, *workspace.cards[name].parts)]
         self._host.show_message(f"Moved {', '.join(cards)} into {frame}. Press u to undo.")
         try:
             text = move_into_frame(workspace.text, workspace.outline, names, frame)

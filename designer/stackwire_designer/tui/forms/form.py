@@ -37,6 +37,7 @@ from stackwire_designer.tui.forms.rows import (
     expanded_rows,
     format_value,
     instance_rows,
+    match_of,
     parse_value,
     search_rows,
 )
@@ -44,6 +45,7 @@ from stackwire_designer.tui.model.environments import value_at
 
 _BROWSING = "enter edit · del reset · ^e editor · ^k secret · ^y YAML · ^s done"
 _EDITING = "enter set · tab complete · ^e editor · esc back"
+_LABEL_WIDTH = 24
 _BUTTONS = {"reset": "Reset", "secret": "Secret", "yaml": "YAML", "back": "Cancel"}
 
 FormResult = tuple[LayeredBody, dict[str, Secret]]
@@ -87,11 +89,17 @@ class Form(Dialog[FormResult]):
             for row in instance_rows(layers.unit, layers.shown)
             if row.value is not None or row.required or _problems_in(row, self._checked.problems)
         }
+        unit = layers.unit
+        essential = (path.partition(".")[0] for path in unit.unit_essential or unit.unit_shows)
+        self._essential: list[RowPath] = [("args", name) for name in essential]
+        self._search_place = Static(classes="target")
+        """Keeps the line's place while the line lies over the row that is being edited."""
 
     def compose(self) -> ComposeResult:
         title = f"{self._layers.name} · {self._layers.unit.unit_type}"
         with self.frame(title, _BROWSING, "tall form"):
-            yield from (self._target, self._line, self._listing, Static(classes="details"))
+            yield from (self._target, self._line, self._search_place, self._listing)
+            yield Static(classes="details")
             with Horizontal(classes="buttons"):
                 if self._layers.overrides:
                     yield Button("Base / override", id="other_layer", compact=True)
@@ -101,6 +109,7 @@ class Form(Dialog[FormResult]):
 
     def on_mount(self) -> None:
         self._target.display = bool(self._layers.overrides)
+        self._search_place.display = False
         for widget in (self._listing, *self.query(Button)):
             widget.can_focus = False
         self._list()
@@ -240,11 +249,22 @@ class Form(Dialog[FormResult]):
 
     def _list(self, at: RowPath | None = None, *, keep: bool = True) -> None:
         at = at or (self._row.path if keep and self._row else None)
-        query = "" if self._editing else self._line.value.strip().lower()
+        query = "" if self._editing else self._line.value.strip()
+        essential = self._essential
 
-        def rank(row: Row) -> tuple[bool, ...]:
+        def rank(row: Row) -> tuple[int, ...]:
             label = row.label.lower()
-            return label != query, not label.startswith(query), row.path not in self._listed_first
+            place = essential.index(row.path) if row.path in essential else len(essential)
+            is_close = label.startswith(query.lower())
+            is_named = query.lower() in label
+            return (
+                *(label != query.lower(), not is_close, not is_named),
+                *(
+                    -match_of(row, query) * (not is_named),
+                    place,
+                    row.path not in self._listed_first,
+                ),
+            )
 
         fields = instance_rows(self._layers.unit, self._layers.shown)
         self._rows = list(expanded_rows(sorted(search_rows(fields, query), key=rank), self._opened))
@@ -281,10 +301,23 @@ class Form(Dialog[FormResult]):
         self._line.placeholder = hints[row.adds_to]
         self._line.select_all()
         self._line.add_class("editing")
+        self._lay_line_over(row)
         self.query_one(".dialog").border_subtitle = _EDITING
         self._show_help()
 
+    def _lay_line_over(self, row: Row) -> None:
+        """Move the input from the top of the form to the place of the row's value."""
+        area = self._listing.scrollable_content_region
+        left = min(max(_LABEL_WIDTH, len(_name_of(row, " "))), area.width // 2)
+        y = area.y + (self._listing.highlighted or 0) - self._listing.scroll_offset.y
+        self._line.styles.offset = left, y - (area.y - 2)
+        self._line.styles.width = area.width - left
+        self._search_place.display = True
+
     def _end_edit(self) -> None:
+        self._line.styles.offset = 0, 0
+        self._line.styles.width = "100%"
+        self._search_place.display = False
         self._editing = None
         self._line.value = ""
         self._line.password = False
@@ -341,7 +374,7 @@ def _row_label(row: Row, layers: LayeredBody, checked: FormCheck, *, is_open: bo
     if row.kind not in ("value", "add"):
         arrow = "▾" if is_open else "▸"
     errors = _problems_in(row, checked.problems)[:1]
-    name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
+    name = _name_of(row, arrow).ljust(_LABEL_WIDTH)
     value = Text() if arrow == "▾" else _value_of(row)
     origin = "" if row.adds_to else layers.origin(row.path)
     is_effective = layers.edits_override or not origin
@@ -358,6 +391,10 @@ def _row_label(row: Row, layers: LayeredBody, checked: FormCheck, *, is_open: bo
         marks.append(plain(f"‹{origin}: {there}› ", "magenta"))
     causes = [plain(f"  ✗ {problem.detail}", "red") for problem in errors]
     return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", *marks, value, *causes)
+
+
+def _name_of(row: Row, arrow: str) -> str:
+    return f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}"
 
 
 def _edit_target_line(layers: LayeredBody) -> Text:

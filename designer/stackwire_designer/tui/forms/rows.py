@@ -140,19 +140,34 @@ def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
 
 
 def search_rows(rows: list[Row], query: str) -> list[Row]:
-    """Return the rows of nested fields whose names contain `query`, labelled with their paths."""
+    """Return the rows of the nested fields that match `query`, labelled with their paths."""
     hits = []
     level = [(row, row.label) for row in rows]
     for _ in range(_MAX_SEARCH_DEPTH):
         deeper = []
         for row, label in level[:_MAX_SEARCH_ROWS_PER_LEVEL]:
-            if query in (label if "." in query else row.label).lower():
+            is_named = query.lower() in (label if "." in query else row.label).lower()
+            if is_named or match_of(row, query):
                 hits.append(replace(row, label=label, depth=0))
-            elif row.kind not in ("value", "add"):
+            if not is_named and row.kind not in ("value", "add"):
                 fields = (child for child in _children(row) if not child.adds_to)
                 deeper += [(child, f"{label}.{child.path[-1]}") for child in fields]
         level = deeper
     return hits
+
+
+def match_of(row: Row, kubernetes_name: str) -> int:
+    """Return how well a field matches a name in camel case, such as `imagePullPolicy`, or else 0.
+
+    A field matches if the name has all of the field's words, or if the field's help has the name.
+    """
+    words = {word.lower().rstrip("s") for word in re.findall("[A-Z]?[a-z]+", kubernetes_name)}
+    if len(words) < 2 or not kubernetes_name.isalpha() or row.path[0] != "args":
+        return 0
+    if f"`{kubernetes_name}`" in row.doc:
+        return len(words) + 1
+    own, *outer = ({word.rstrip("s") for word in str(key).split("_")} for key in row.path[:0:-1])
+    return len(words & own.union(*outer)) if own <= words else 0
 
 
 class NewSecrets:

@@ -1,5 +1,6 @@
 """Computes the status badge on each card from validation, the state and live health."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -42,6 +43,7 @@ GLYPHS: dict[State, str] = {
     "imported": "↳",
 }
 SOURCE_DOWN = "↯"
+_SUBJECT = re.compile(r"^(?:the pod \S+ |[A-Z]\w+ \S+(?: is not ready)?: )+")
 _RANKS = {state: rank for rank, state in enumerate(GLYPHS)}
 
 
@@ -61,6 +63,11 @@ class Badge:
         return "left the file" if self.state == "left" else self.state
 
     @property
+    def cause(self) -> str:
+        """The reason without its opening words about a pod or an object, to fit on a card."""
+        return _SUBJECT.sub("", self.reason.partition("\n")[0]) or self.reason
+
+    @property
     def summary_text(self) -> str:
         """The badge's short text: the state's symbol and name, ready pods and restart count."""
         health = self.health
@@ -78,7 +85,7 @@ def _merge_badges(badges: Mapping[str, Badge]) -> Badge:
     sources = (badge.source_down for badge in badges.values())
     return Badge(
         worst.state,
-        f"{part}: {worst.reason}" if part and worst.reason else worst.reason,
+        f"{worst.reason} ({part})" if part and worst.reason else worst.reason,
         tuple(sorted(fields, key=lambda text: not text.startswith("url"))),
         combined_health(healths),
         next(filter(None, sources), ""),
@@ -109,6 +116,10 @@ class InstanceFacts:
     """The instances in the graph file that the current environment disables."""
     args_of: Callable[[Graph, str], Args | None] = lambda _graph, _name: None
     """Returns an instance's args with unknown values filled in from the state, or None."""
+
+    @property
+    def has_deployed(self) -> bool:
+        return any(status.state != "not deployed" for status in self.statuses.values())
 
     def record_step(self, step: Step) -> None:
         """Update an instance's status after its step finishes, without re-reading the state."""
@@ -160,6 +171,8 @@ class InstanceFacts:
             return badge
         health = NOT_YET_REPORTED if self.healths is None else self.healths.get(name)
         badge = replace(badge, health=health, source_down=self.sources_down.get(name, ""))
+        if health and health.is_serving and badge.state == "failed":
+            return replace(badge, reason=health.cause)
         if health and health.condition != "well" and _RANKS[health.condition] < _RANKS[badge.state]:
             return replace(badge, state=health.condition, reason=health.cause)
         return badge

@@ -1,50 +1,45 @@
-"""Turns a graph's instances and wires into the cards, frames and lines of the canvas.
-
-Clusters and namespaces become frames around their contents. A service, config or volume that serves
-one workload is folded into that workload's card, which lists it instead of drawing it.
-"""
+"""Turns a graph's instances and wires into the cards, frames and lines of the canvas."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from stackwire import Entity, Unit
+from stackwire import Unit
+from stackwire.contract.unit import Colour
 from stackwire.document.writing import flow_text
 from stackwire.graph.dag import Dag, dag_of
 from stackwire.graph.outline import FROM, Link, Outline, OutlinedInstance
 from stackwire.graph.read.wiring import AFTER
+from stackwire_designer.tui.model.folding import (
+    enclosing_frames,
+    fold_parents,
+    frames_of,
+    is_a,
+    is_frame,
+    is_server,
+)
 
-WireKind = Literal["calls", "config", "values", "order", "other"]
-WIRE_KINDS: dict[WireKind, str] = {
-    "calls": "services, connections and endpoints",
-    "config": "config maps, secrets, volumes and accounts",
-    "values": "`from` expressions in args",
-    "order": "ordering with `after`",
-    "other": "all other wires",
+WireKind = Literal["calls", "data", "config", "values", "order", "other"]
+WIRE_KINDS: dict[WireKind, tuple[Colour, str]] = {
+    "calls": ("blue", "services and endpoints"),
+    "data": ("violet", "connections to databases, caches, buckets and queues"),
+    "config": ("teal", "config maps, secrets, volumes and accounts"),
+    "values": ("pink", "`from` expressions in args"),
+    "order": ("grey", "ordering with `after`"),
+    "other": ("grey", "all other wires"),
 }
-PLACEMENT_PORTS = ("namespace", "cluster")
-"""The inputs that decide where an instance is deployed, most specific first."""
-
-_FRAME_ENTITIES = ("k8s.cluster", "k8s.namespace")
-_CALL_ENTITIES = ("k8s.service", "k8s.connection", "net.l3-endpoint")
-_CONFIG_ENTITIES = ("k8s.key-values", "k8s.volume", "k8s.service-account")
-_WORKLOAD_ENTITIES = ("k8s.exposable-workload",)
-
-
-_MAX_DETAILS = 2
-
-
+"""The colour and the meaning of each kind of wire."""
 GROUP = "group"
 
-
-def is_frame(node: OutlinedInstance) -> bool:
-    return _is_a(_main_output(node), _FRAME_ENTITIES)
-
-
-def is_service(node: OutlinedInstance) -> bool:
-    return _is_a(_main_output(node), ("k8s.service",))
+_ENTITIES: dict[WireKind, tuple[str, ...]] = {
+    "data": ("k8s.connection",),
+    "calls": ("k8s.service", "net.l3-endpoint"),
+    "config": ("k8s.key-values", "k8s.volume", "k8s.service-account"),
+}
+_MAX_DETAILS = 2
+_MAX_LISTED_IN_TITLE = 24
 
 
 @dataclass(frozen=True)
@@ -80,6 +75,11 @@ class Line(NamedTuple):
         """The output where the line starts. Only lines from the same output may overlap."""
         return Outlet(self.link.source, self.link.output)
 
+    @property
+    def is_call(self) -> bool:
+        """Whether the target calls the source, so that the arrow points at the source."""
+        return self.kind in ("calls", "data")
+
 
 class Inlet(NamedTuple):
     """An input drawn on a card's left edge, with its incoming line, or None if unwired."""
@@ -101,6 +101,8 @@ class Card:
     is_frame: bool = False
     frame: str | None = None
     folded: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+    """The cards that are deployed first, whose wires are drawn only if this card is unfolded."""
     inlets: list[Inlet] = field(default_factory=list)
     outlets: list[Outlet] = field(default_factory=list)
 
@@ -113,6 +115,15 @@ class Card:
         return self.node.unit_type + " ▣" * self.node.is_expandable
 
     @property
+    def parts(self) -> list[str]:
+        """The folded instances that are moved, copied and deleted together with the card."""
+        return [] if self.is_frame else self.folded
+
+    @property
+    def icon(self) -> tuple[str, Colour]:
+        return (self.node.unit or Unit).unit_icon
+
+    @property
     def short_kind(self) -> str:
         return self.kind.removeprefix("k8s.")
 
@@ -121,8 +132,16 @@ class Card:
         return key_args(self.node.unit, self.node.body.get("args"))
 
     @property
+    def detail_rows(self) -> int:
+        """The number of rows for details at full zoom. A loop needs a row for its count."""
+        return max(len(self.details), "for_each" in self.node.body)
+
+    @property
     def fold_summary(self) -> str:
-        return "▸ " + ", ".join(map(self._short_name, self.folded)) if self.folded else ""
+        if self.is_frame and len(", ".join(self.folded)) > _MAX_LISTED_IN_TITLE:
+            return f"▸ {len(self.folded)} more"
+        parts = [*map(self._short_name, self.folded), *(f"after {name}" for name in self.after)]
+        return "▸ " + ", ".join(parts) if parts else ""
 
     def label_of(self, outlet: Outlet) -> str:
         return outlet.output if outlet.instance == self.name else self._short_name(outlet.instance)
@@ -143,9 +162,7 @@ def key_args(unit: type[Unit] | None, args: Any) -> list[str]:
 
     texts = []
     for path in unit.unit_shows:
-        value: Any = args
-        for step in path.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
+        value = _values_at(args, path.split("."))
         if value not in (None, [], {}, False, "false"):
             texts.append(_detail_text(path.rpartition(".")[2], value))
     return texts[:_MAX_DETAILS]
@@ -156,7 +173,7 @@ class ViewOptions:
     """The user's choices of what the canvas shows: unfolded cards, hidden wires and focus."""
 
     unfolded: frozenset[str] = frozenset()
-    """The workloads and groups whose members are drawn as separate cards."""
+    """The cards, frames and groups whose folded instances are drawn as separate cards."""
     hidden: frozenset[WireKind] = frozenset()
     focus: str | None = None
     """If set, only this card and the cards wired directly to it are shown."""
@@ -174,9 +191,9 @@ class Diagram:
         self, outline: Outline, groups: Mapping[str, Collection[str]], view_options: ViewOptions
     ) -> None:
         self.outline = outline
-        self._frames = _frames_of(outline)
-        self.fold_parents = _fold_parents(outline, self._frames)
-        """Maps each foldable instance to the workload or group whose card can contain it."""
+        self._frames = frames_of(outline)
+        self.fold_parents = fold_parents(outline, self._frames)
+        """Maps each foldable instance to the card, frame or group that can contain it."""
         nodes = dict(outline.nodes)
         for group, members in groups.items():
             nodes |= self._grouped(group_card(group), members)
@@ -191,7 +208,13 @@ class Diagram:
         for name in outline.nodes:
             if (holder := self.card_of(name)) != name:
                 self.cards[holder].folded.append(name)
-        self.lines = [line for line in self._all_lines() if line.kind not in view_options.hidden]
+        self.lines: list[Line] = []
+        for line in self._all_lines():
+            if self._is_folded(line):
+                after = self.cards[line.target].after
+                after += [line.source] * (line.source not in after)
+            elif line.kind not in view_options.hidden:
+                self.lines.append(line)
         if view_options.focus in self.cards:
             self._apply_focus(view_options.focus)
         self._add_ports()
@@ -209,7 +232,7 @@ class Diagram:
         return [parent, *self.fold_ancestors(parent)] if parent else []
 
     def enclosing_frames(self, name: str) -> list[str]:
-        return _enclosing_frames(self._frames, name)
+        return enclosing_frames(self._frames, name)
 
     @cached_property
     def members(self) -> dict[str | None, list[str]]:
@@ -225,6 +248,11 @@ class Diagram:
             name,
             *(nested for member in self.members[name] for nested in self.contents(member)),
         ]
+
+    @cached_property
+    def first_lines(self) -> dict[Outlet, Line]:
+        """The first line that starts at each wired output."""
+        return {line.outlet: line for line in reversed(self.lines)}
 
     @cached_property
     def dag(self) -> Dag:
@@ -248,16 +276,22 @@ class Diagram:
         return {card: OutlinedInstance(card, GROUP, None)}
 
     def _all_lines(self) -> list[Line]:
-        lines: dict[tuple[Outlet, str, str], Line] = {}
+        lines: dict[tuple[Outlet | str, str, str], Line] = {}
         for link in self.outline.links():
             source = self.card_of(link.source)
             target = self.card_of(link.target)
             is_in_source_frame = source in self.enclosing_frames(link.target)
             is_in_target_frame = target in self.enclosing_frames(link.source)
-            if source != target and not (is_in_source_frame or is_in_target_frame):
+            ends = (source, link.source), (target, link.target)
+            is_hidden = any(self.cards[card].is_frame and card != name for card, name in ends)
+            if source != target and not (is_in_source_frame or is_in_target_frame or is_hidden):
                 line = Line(source, target, link, _wire_kind(self.outline, link))
-                lines.setdefault((line.outlet, target, link.port), line)
+                lines.setdefault((source if line.is_call else line.outlet, target, link.port), line)
         return list(lines.values())
+
+    def _is_folded(self, line: Line) -> bool:
+        is_open = self._unfolded & {line.target, *self.fold_ancestors(line.target)}
+        return line.kind == "order" and not is_open
 
     def _apply_focus(self, focus: str) -> None:
         middle = set(self.contents(focus))
@@ -283,122 +317,36 @@ class Diagram:
         port = unit.input_ports.get(line.link.port) if unit else None
         if port and port.shape in ("one", "optional"):
             return port.name
-        if line.kind == "calls":
-            return f"calls {line.source}"
+        if line.is_call:
+            return f"calls {line.source}" if line.kind == "calls" else f"uses {line.link.source}"
         return f"{line.link.port} {line.source}"
 
     def _default_outlet(self, card: Card) -> list[Outlet]:
         """Return the output from which a new wire is dragged, for a card with no outgoing wire.
 
-        A workload with a folded service offers the service's output.
+        A card with a folded service or database offers the output of that instance.
         """
-        parts = (self.outline.nodes[name] for name in card.folded if card.node.unit)
-        node = next(filter(is_service, parts), card.node)
+        folded = card.folded if card.node.unit and not card.is_frame else ()
+        parts = (self.outline.nodes[name] for name in folded)
+        node = next(filter(is_server, parts), card.node)
         outputs = list(node.unit.output_ports) if node.unit and not card.is_frame else []
         return [Outlet(node.name, output) for output in outputs[:1]]
-
-
-def _is_placement(outline: Outline, link: Link) -> bool:
-    return link.port in PLACEMENT_PORTS and is_frame(outline.nodes[link.source])
 
 
 def _wire_kind(outline: Outline, link: Link) -> WireKind:
     if link.port in (FROM, AFTER.name):
         return "values" if link.port == FROM else "order"
     entity = outline.entity_of(link)
-    if _is_a(entity, _CALL_ENTITIES):
-        return "calls"
-    return "config" if _is_a(entity, _CONFIG_ENTITIES) else "other"
+    return next((kind for kind, types in _ENTITIES.items() if is_a(entity, *types)), "other")
 
 
-def _frames_of(outline: Outline) -> dict[str, str | None]:
-    """Map each instance to the cluster or namespace whose frame it is drawn in, or to None.
-
-    An instance with no such input, such as a service, goes in the frame of its main dependency.
-    """
-    frames: dict[str, str | None] = {}
-
-    def frame_of(name: str) -> str | None:
-        if name not in frames:
-            frames[name] = None  # Stops the recursion if an invalid graph has a cycle.
-            node = outline.nodes[name]
-            placing = [link for link in node.links if _is_placement(outline, link)]
-            if placing:
-                frame: str | None = min(
-                    placing, key=lambda link: PLACEMENT_PORTS.index(link.port)
-                ).source
-            else:
-                dependency = _main_dependency(node)
-                frame = dependency and frame_of(dependency)
-            frames[name] = frame
-        return frames[name]
-
-    for name in outline.nodes:
-        frame_of(name)
-    for name in frames:
-        if name in _enclosing_frames(frames, name):
-            frames[name] = None
-    return frames
-
-
-def _enclosing_frames(frames: Mapping[str, str | None], name: str) -> list[str]:
-    """Return the cluster and namespace frames that enclose a card, innermost first."""
-    found: list[str] = []
-    outer = frames[name]
-    while outer and outer not in found:
-        found.append(outer)
-        outer = frames[outer]
-    return found
-
-
-def _fold_parents(outline: Outline, frames: dict[str, str | None]) -> dict[str, str]:
-    """Map each service, config or volume that serves exactly one workload to that workload."""
-    dependents: dict[str, set[str]] = {name: set() for name in outline.nodes}
-    for link in outline.links():
-        if link.port != AFTER.name:
-            dependents[link.source].add(link.target)
-
-    hosts = {}
-    for name, node in outline.nodes.items():
-        served: set[str] = set()
-        if _is_a(_main_output(node), _CONFIG_ENTITIES):
-            served = dependents[name]
-        elif is_service(node):
-            served = {
-                link.source
-                for link in node.links
-                if _is_a(outline.entity_of(link), _WORKLOAD_ENTITIES)
-            }
-        if len(served) == 1 and not node.is_expandable:
-            [host] = served
-            if (
-                _is_a(_main_output(outline.nodes[host]), _WORKLOAD_ENTITIES)
-                and frames[host] == frames[name]
-            ):
-                hosts[name] = host
-    return hosts
-
-
-def _main_dependency(node: OutlinedInstance) -> str | None:
-    ports = node.unit.input_ports if node.unit else {}
-    can_be_placed = not ports.keys().isdisjoint(PLACEMENT_PORTS)
-    for link in node.links:
-        port = ports.get(link.port) if link.port != AFTER.name else None
-        if port and (port.required or port.name == "existing" or not can_be_placed):
-            return link.source
-    return None
-
-
-def _main_output(node: OutlinedInstance) -> type[Entity] | None:
-    ports = node.unit.output_ports.values() if node.unit else ()
-    return next((port.entity for port in ports), None)
-
-
-@cache
-def _is_a(entity: type[Entity] | None, types: tuple[str, ...]) -> bool:
-    return bool(
-        entity and any(getattr(base, "entity_type", "") in types for base in entity.__mro__)
-    )
+def _values_at(value: Any, path: list[str]) -> Any:
+    """Return the value at a path. In a list of maps, return the distinct values of all items."""
+    if path and isinstance(value, list):
+        return list(dict.fromkeys(_brief(_values_at(item, path) or "?") for item in value))
+    if path:
+        return _values_at(value.get(path[0]), path[1:]) if isinstance(value, dict) else None
+    return value
 
 
 def _detail_text(name: str, value: Any) -> str:

@@ -94,7 +94,7 @@ class Document:
 
     def __init__(self, path: Path, given_vars: Mapping[str, str] | None = None) -> None:
         self.path = path.absolute()
-        self._given_vars = given_vars
+        self.given_vars = dict(given_vars or {})
         self._undo: list[_UndoStep] = []
         self._redo: list[_UndoStep] = []
         self._gesture: object = None
@@ -133,7 +133,7 @@ class Document:
             if self._unreadable:
                 raise self._unreadable
             text = self.now.text if text is None else text
-            graph = load_text(text, self.path, environment, self._given_vars)
+            graph = load_text(text, self.path, environment, self.given_vars)
             return graph, review_of(graph).errors
         except TextError as error:
             return None, [
@@ -269,6 +269,10 @@ class Document:
         self.keep_own_version()
         self._apply_external_text(merged)
         return True
+
+    def forget_outline(self) -> None:
+        """Make the next outline load the graph's own units again, whose files have changed."""
+        self._outlined = None
 
     def reload(self) -> None:
         """Replace the edited text with the file's content on disk. This can be undone."""

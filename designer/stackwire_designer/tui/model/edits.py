@@ -18,6 +18,7 @@ from stackwire.graph.outline import (
     Link,
     Outline,
     body_of,
+    outline_of,
     source_of,
     wires_of,
     wires_to_input,
@@ -25,7 +26,7 @@ from stackwire.graph.outline import (
 from stackwire.graph.read.settings import check_name
 from stackwire.graph.read.wiring import ports_of, resolve_wire
 from stackwire.values.tree import leaves_by_path, map_leaves
-from stackwire_designer.tui.model.diagram import PLACEMENT_PORTS
+from stackwire_designer.tui.model.folding import PLACEMENT_PORTS
 
 Bodies = dict[str, dict[str, Any]]
 _KEY_ORDER = ("unit", "id", "for_each", "enabled", "protect", "timeout", "inputs", "args")
@@ -71,6 +72,11 @@ def add_instance(text: str, outline: Outline, name: str, unit: type[Unit]) -> st
     if check_name(name) in names_in_use(outline):
         raise Invalid(f"an instance named '{name}' already exists", "Choose another name.")
     return with_body(text, name, {"unit": unit.unit_type})
+
+
+def with_cluster(text: str, outline: Outline) -> str:
+    """Return the graph's text with an existing cluster, if the graph has no instances yet."""
+    return text if outline.nodes else with_body(text, "cluster", {"unit": "k8s.existing-cluster"})
 
 
 def wire_error(
@@ -150,7 +156,23 @@ def add_wire(text: str, outline: Outline, link: Link) -> str:
     is_taken = port.shape == "map" and link.source in labels
     label = unique_name(link.source, labels) if is_taken else None
     value = wires_to_input([*others, (label, _wire_text(outline, link))], given if others else None)
-    return with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
+    text = with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
+    return _with_output_enabled(text, outline, link)
+
+
+def with_wire_names_following(text: str, outline: Outline, source: str, old: str) -> str:
+    """Return the graph's text with the wires that kept the old name of `source` named after it."""
+    for link in outline.links():
+        if (link.source, link.label) == (source, old):
+            body = outline_of(text).nodes[link.target].body
+            given = body["inputs"][link.port]
+            pairs = [(None if label == old else label, wire) for label, wire in wires_of(given)]
+            body = with_value(body, ("inputs", link.port), wires_to_input(pairs, given))
+            for path, leaf in leaves_by_path(body.get("args"), ("args",)):
+                if leaf == old and is_wire_name_arg(link.port, path):
+                    body = with_value(body, path, source)
+            text = with_body(text, link.target, body)
+    return text
 
 
 def remove_wire(text: str, outline: Outline, link: Link) -> str:
@@ -352,6 +374,17 @@ def move_into_frame(text: str, outline: Outline, names: list[str], frame: str) -
             body = with_value(body, ("args", "namespace"), None)
         text = with_body(text, link.target, body)
     return text
+
+
+def _with_output_enabled(text: str, outline: Outline, link: Link) -> str:
+    """Add the arg that makes a source produce an output, like the `service` of a workload."""
+    source = outline.nodes[link.source]
+    args = source.body.get("args", {})
+    is_optional = source.unit and link.output in source.unit.Args.model_fields
+    is_implied = "route" in args or "existing" in source.body.get("inputs", ())
+    if link.output != "service" or not is_optional or is_implied or link.output in args:
+        return text
+    return with_body(text, link.source, source.body | {"args": args | {link.output: {}}})
 
 
 def _wire_text(outline: Outline, link: Link) -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from stackwire import Graph, Instance
+from stackwire import Args, Graph, Instance
 from stackwire.catalogue.shapes import as_written
 from stackwire.contract.wire import port_label, wires_in
 from stackwire.document.editing import node_data
@@ -127,7 +127,7 @@ def environment_wires(text: str, outline: Outline, graph: Graph) -> dict[str, li
             for link in _links_of(first)
         ]
         for name in sorted(own)
-        if (first := _first_instance_of(graph, name))
+        for first in instances_of(graph, name)[:1]
     }
 
 
@@ -137,7 +137,7 @@ def environment_outline(
     """Return the outline plus its imports and the instances and wires an environment adds."""
     nodes = outline.imports | outline.nodes
     for name, links in wires.items():
-        if graph and (first := _first_instance_of(graph, name)):
+        for first in instances_of(graph, name)[:1] if graph else ():
             nodes[name] = replace(nodes.get(name) or _outlined(first), name=name, links=links)
     for node in nodes.values():
         node.links = [link for link in node.links if link.source in nodes]
@@ -161,15 +161,23 @@ def _leaves(data: Any, path: KeyPath) -> Iterator[KeyPath]:
         yield path
 
 
-def _first_instance_of(graph: Graph, name: str) -> Instance | None:
-    return next(
-        (
-            instance
-            for instance in graph.declared.values()
-            if _top_level_name(instance.name) == name
-        ),
-        None,
-    )
+def instances_of(graph: Graph, name: str) -> list[Instance]:
+    """Return the instance with this name, or the members of the loop with this name."""
+    if name in graph.declared:
+        return [graph.declared[name]]
+    return [each for each in graph.declared.values() if _top_level_name(each.name) == name]
+
+
+def known_args(instance: Instance, written: OutlinedInstance, deployed: Args | None) -> Any:
+    """Return an instance's evaluated args. An arg whose value is not known yet stays as written."""
+    pending = unresolved_args_of(instance)
+    if deployed or not pending:
+        return as_written(deployed or instance.args)
+    args = written.body.get("args")
+    if not (pending.has_placeholders and isinstance(args, dict)):
+        return args
+    unknown = args.keys() & {path[0] for path in pending.unknown_paths if path}
+    return as_written(instance.args) | {key: args[key] for key in unknown}
 
 
 def _outlined(instance: Instance) -> OutlinedInstance:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from stackwire import Graph, Health, Invalid, Problem, StackwireError
-from stackwire.catalogue.shapes import as_written
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, unresolved_args_of
 from stackwire.graph.outline import Link, Outline
 from stackwire_designer.layout_file import Point, SavedLayout
@@ -21,6 +20,8 @@ from stackwire_designer.tui.model.environments import (
     environment_outline,
     environment_wires,
     expanded_outline,
+    instances_of,
+    known_args,
     top_level_names,
     with_removed_instances,
 )
@@ -150,8 +151,19 @@ class Workspace:
 
     @property
     def selected_with_folded(self) -> list[str]:
-        folded = (name for card in self._selected_cards() for name in card.folded)
+        folded = (name for card in self._selected_cards() for name in card.parts)
         return list(dict.fromkeys([*self.selected, *folded]))
+
+    @property
+    def backups_of_selection(self) -> list[str]:
+        """The selected or folded instances that take backups, and those that back them up."""
+        chosen = set(self.selected_with_folded)
+        return [
+            name
+            for name, node in self.shown.nodes.items()
+            if node.unit_type.endswith("backup")
+            if chosen & {name, *(link.source for link in node.links if link.port != "bucket")}
+        ]
 
     def current(self) -> str:
         """Return the instance under the cursor. Raise `Invalid` if it is not in the base graph."""
@@ -175,14 +187,21 @@ class Workspace:
         return cursor
 
     def details_of(self, card: Card) -> list[str]:
-        """Return the arg summaries for a card, using the current environment's values."""
+        """Return the arg summaries for a card, with the values of its expressions.
+
+        The summary of a loop starts with the number of members, and has the first member's values.
+        """
         if card.name not in self._details:
-            instance = self.graph.declared.get(card.name) if self.graph else None
-            is_known = instance and not (self.problems or unresolved_args_of(instance))
-            effective = (
-                key_args(instance.unit, as_written(instance.args)) if instance and is_known else []
-            )
-            self._details[card.name] = effective or card.details
+            graph = None if self.problems else self.graph
+            members = instances_of(graph, card.name) if graph else []
+            details = card.details
+            if graph and members:
+                first = members[0]
+                args = self.facts.args_of(graph, first.name) if unresolved_args_of(first) else None
+                details = key_args(first.unit, known_args(first, card.node, args)) or details
+            if "for_each" in card.node.body and graph:
+                details = [" ".join([f"{len(members)}×", *details[:1]]), *details[1:]]
+            self._details[card.name] = details
         return self._details[card.name]
 
     def select(self, name: str | None, *, wire: Link | None = None, reveal: bool = True) -> None:
@@ -235,6 +254,13 @@ class Workspace:
         if is_merged := self.document.merge_external_edit():
             self._edited()
         return is_merged
+
+    def reload_units(self) -> None:
+        """Load what a command has written: the graph file, and its generated units."""
+        self.document.forget_outline()
+        if self.document.changed_on_disk():
+            self.document.merge_external_edit()
+        self._edited()
 
     def resolve_conflict(self, *, keep_own: bool) -> None:
         """Resolve a conflict between unsaved edits and an external change to the graph file.
@@ -291,6 +317,7 @@ class Workspace:
         """Store the deploy statuses that were read from the state, and notify the listeners."""
         is_same = _removed_names(statuses) == _removed_names(self.facts.statuses)
         self.facts.statuses = statuses
+        self._details.clear()
         self._emit(Change.STATES if is_same else Change.CARDS)
 
     def set_health(self, healths: Mapping[str, Health], sources_down: Mapping[str, str]) -> None:

@@ -92,7 +92,11 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
         scene = Scene(diagram, zoom, {}, (160, 46))
         cards = scene.cards.keys() - scene.frames
         assert all(scene.within(scene.rects[name]) == [name] for name in cards)
-        routed = {line: path for line, path in Router(scene).visible(scene.bounds()) if path}
+        routed = {
+            line: path
+            for line, path in Router(scene, diagram.lines).visible(scene.bounds())
+            if path
+        }
         stubs.append(len(diagram.lines) - len(routed))
         for line, path in routed.items():
             assert (path[0], path[-1]) == (scene.start_of(line), scene.end_of(line))

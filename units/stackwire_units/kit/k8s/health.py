@@ -18,6 +18,7 @@ from stackwire import Credential, Deferred, Health, Lookout, Member, StackwireEr
 from stackwire.contract.health import shared_by_lookouts, watchtower_of
 from stackwire.k8s import Cluster, Service
 from stackwire_units.kit.k8s.api import Api, Live, api_for, served_version
+from stackwire_units.kit.k8s.descriptions import description, event_lines, pod_usage
 from stackwire_units.kit.k8s.pod_access import LOOPBACK, PortForward
 from stackwire_units.kit.k8s.waits import (
     condition,
@@ -375,8 +376,16 @@ class _ObjectWatcher:
         live = next(iter(self._objects.subscribe(self._name, self.report)), None)
         pods = self._own_pods()
         health = self._verdict(self._kind, self._name, live, pods)
+        objects = [(self._kind, live)] if live else []
+        objects += [("Pod", pod) for pod in pods]
         health = replace(
-            health, members=tuple(map(self._member, pods)), events=self._event_lines(pods)
+            health,
+            members=tuple(map(self._member, pods)),
+            events=self._event_lines(pods),
+            descriptions={
+                f"{kind} {_name_of(each)}": partial(description, self._api, kind, each)
+                for kind, each in objects
+            },
         )
         if live and self._kind in LONG_RUNNING_KINDS:
             health = replace(health, restart=self._restart)
@@ -398,9 +407,7 @@ class _ObjectWatcher:
         events = [
             event for subject in subjects for event in self._events.subscribe(subject, self.report)
         ]
-        events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
-        lines = (f"{event.get('reason')}: {event.get('message', '').strip()}" for event in events)
-        return tuple(dict.fromkeys(lines))[-_MAX_EVENTS:]
+        return tuple(event_lines(events)[-_MAX_EVENTS:])
 
     def _member(self, pod: Live) -> Member:
         containers = container_statuses(pod)
@@ -412,6 +419,8 @@ class _ObjectWatcher:
             is_ready=is_ready(pod),
             restarts=sum(container.get("restartCount", 0) for container in containers),
             run=" ".join(container["containerID"] for container in started),
+            created=datetime.fromisoformat(pod["metadata"]["creationTimestamp"]),
+            usage=partial(pod_usage, self._api, pod),
             delete=partial(self._api.delete, path),
             follow_log=partial(
                 _follow_log, self._api, path, [container["name"] for container in started]
@@ -446,6 +455,13 @@ def _workload_health(kind: str, live: Live, pods: list[Live]) -> Health:
     if not (wanted or is_on_nodes or _has_declared_replicas(live)):
         return Health("unwell", summary, "scaled to zero by hand")
     if problem := _first_problem(alive):
+        serving = {_revision_of(pod) for pod in alive if is_ready(pod)}
+        failing = {_revision_of(pod) for pod in alive if _first_problem([pod])}
+        if serving and serving.isdisjoint(failing):
+            cause = (
+                f"update failed; {ready} old pod{'s' * (ready > 1)} serving; a new pod {problem}"
+            )
+            return Health("unwell", f"{ready} old", cause, is_serving=True)
         return Health("unwell", summary, problem)
     if ready < wanted:
         refusal = condition(live, "ReplicaFailure").get("message")
@@ -453,6 +469,11 @@ def _workload_health(kind: str, live: Live, pods: list[Live]) -> Health:
     if condition(live, "Progressing").get("status") == "False":
         return Health("unwell", summary, "the rollout is stuck")
     return Health("well", f"{summary} rolling" if ready < len(alive) else summary)
+
+
+def _revision_of(pod: Live) -> str:
+    labels = pod["metadata"].get("labels", {})
+    return str(labels.get("pod-template-hash") or labels.get("controller-revision-hash"))
 
 
 def _has_declared_replicas(live: Live) -> bool:

@@ -291,11 +291,11 @@ class Objects:
     def _apply_with_nulls(self, manifest: Manifest, resource: pulumi.CustomResource) -> None:
         """Apply a custom resource again after the provider, which drops null fields."""
 
-        def apply(declared: Manifest) -> Live | None:
-            return self.api.apply(self.api.path(*identity(declared)), declared, FIELD_MANAGER)
+        async def apply(declared: Manifest) -> None:
+            path = self.api.path(*identity(declared))
+            await asyncio.to_thread(self.api.apply, path, declared, FIELD_MANAGER)
 
-        applied = resolved_manifest(manifest, resource.id)
-        applied.apply(lambda declared: asyncio.to_thread(apply, declared))
+        resolved_manifest(manifest, resource.id).apply(apply)
 
     def _previous_claim(self, claim: ObjectClaim) -> ObjectClaim:
         earlier = self.ctx.previous_claims.get(claim.key)

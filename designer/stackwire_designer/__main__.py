@@ -1,0 +1,5 @@
+import sys
+
+from stackwire_designer.cli import main
+
+sys.exit(main())
