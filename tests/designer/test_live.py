@@ -184,3 +184,33 @@ async def test_a_unit_of_ones_own_declares_its_health_and_what_its_card_shows(pr
         await user.waits_for("[red]burnt out")
     switch.unlink()
     assert "No such file" in health_of(project, 1)["hall"]["health"]["cause"]
+
+
+@pytest.mark.node
+@synchronous
+@pytest.mark.heavy("designer")
+async def test_pods_show_their_age_and_usage_and_can_be_described(app):
+    app.write(
+        cluster=instance("k8s.existing-cluster", namespace=app.namespace), api=web(greeting="hush")
+    ).run("--sandbox")
+    async with designing(app, environment="sandbox") as user:
+        await user.goes_to("api")
+        await user.waits_for("s old")
+        await user.waits_for("Mi")
+        assert re.search(r"\d\d:\d\d:\d\d Started", user.screen)
+        await user.presses("I")
+        await user.answers("Describe", "Pod")
+        await user.waits_for("node: ")
+        assert "hush" not in user.screen
+    assert "api-" in app.kubectl("top", "pods")
+
+
+@pytest.mark.node
+@synchronous
+@pytest.mark.heavy("designer")
+async def test_after_a_failed_update_the_card_says_that_old_pods_serve(app):
+    app.write(api=web(replicas=2)).run()
+    app.write(api=web(replicas=2, image="absent:1", settings={"timeout": 15})).run(status=1)
+    assert "update failed; 2 old pods serving" in app("status", "--live", status=3).out
+    async with designing(app) as user:
+        await user.waits_for("update failed; 2 old pods")

@@ -21,6 +21,15 @@ def test_its_graph_is_short():
     assert len(application.splitlines()) < 60
 
 
+@pytest.mark.node
+def test_its_first_plan_is_short_and_starts_with_the_totals(cluster, project):
+    shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True)
+    lines = project("preview", "--sandbox").out.splitlines()
+    assert "to create" in lines[0]
+    assert len(lines) <= 80
+    assert "replicas: 1" in project("preview", "--sandbox", "--verbose").out
+
+
 @pytest.mark.long
 @pytest.mark.heavy("stores")
 def test_it_serves_its_data_through_a_restart_a_rotation_and_a_destroy(

@@ -139,6 +139,7 @@ class Tmux:
             folder / "tmux.sock",
         ]
         self._call(
+            *("set", "-g", "remain-on-exit", "on", ";"),
             "new-session",
             "-d",
             "-x",

@@ -8,7 +8,7 @@ import yaml
 
 from stackwire import load
 from stackwire_designer.tui.actions import ACTIONS
-from tests.support.designer import designing, synchronous
+from tests.support.designer import Tmux, designing, synchronous
 from tests.support.project import REPOSITORY, SERVE, instance
 
 HELLO = (REPOSITORY / "examples/hello/graph.yaml").read_text()
@@ -78,7 +78,7 @@ async def test_hello_is_built_from_nothing_by_mouse(project):
     async with designing(project) as user:
         await user.pilot.double_click(offset=(4, 8))
         await add("k8s.existing-cluster")
-        await user.waits_for("+ new")
+        await user.waits_for("Instance name", gone=True)
         await user.pilot.double_click(offset=user.card("cluster"))
         await fill("context", "my-cluster")
         await user.clicks("Done")
@@ -260,7 +260,7 @@ async def test_a_composite_opens_and_names_stay_text(project):
             "site/route",
             "api",
         } <= user.app.canvas.scene.cards.keys()
-        assert user.app.canvas.scene.cards["site/workload"].folded == ["site/service"]
+        assert user.app.canvas.scene.cards["site/workload"].folded == ["code", "site/service"]
         await user.presses("escape")
         assert user.app.workspace.selection.cursor == "site"
         await user.presses("M")
@@ -284,3 +284,42 @@ async def test_a_graphs_own_units_have_cards_and_forms(project):
     async with designing(project) as user:
         await user.presses("right", "enter")
         await user.waits_for("Who logs in.")
+
+
+@pytest.mark.parametrize(
+    ("word", "title"),
+    [
+        ("rollback", "roll back to the last good revision"),
+        ("deploy", "Preview, then apply"),
+        ("exec", "Open a terminal"),
+        ("shell", "Open a terminal"),
+        ("port-forward", "forwarding ports"),
+        ("theme", "dark and light"),
+    ],
+)
+@synchronous
+async def test_the_palette_knows_the_words_of_the_command_line(hello, word, title):
+    async with designing(hello) as user:
+        await user.goes_to("web")
+        await user.presses("colon")
+        await user.waits_for("Commands")
+        await user.types(word)
+        listing = user.app.screen.query_one("OptionList")
+        assert title in str(listing.highlighted_option.prompt)
+
+
+@synchronous
+async def test_the_theme_is_remembered(hello, monkeypatch, tmp_path):
+    monkeypatch.setenv("STACKWIRE_THEME_FILE", str(tmp_path / "theme"))
+    async with designing(hello) as user:
+        await user.presses("T")
+    async with designing(hello) as user:
+        assert not user.app.current_theme.dark
+
+
+def test_in_tmux_it_is_readable_without_colour(hello, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    with Tmux(hello.folder) as tmux:
+        tmux.after("busybox:stable", "/web", "Enter")
+        tmux.after("┏", "Enter")
+        tmux.after("Type to find")

@@ -4,11 +4,12 @@ from itertools import combinations
 
 import pytest
 import yaml
+from rich.cells import cell_len
 
 from harness.legibility import legibility
 from stackwire import load
 from tests.support.designer import designing, synchronous
-from tests.support.project import REPOSITORY, instance, placed, stackwire, web
+from tests.support.project import REPOSITORY, instance, manifest, placed, raw, stackwire, web
 
 EXAMPLES = sorted(file.parent.name for file in REPOSITORY.glob("examples/*/graph.yaml"))
 
@@ -158,8 +159,79 @@ async def test_a_card_that_is_dropped_on_another_leaves_both_in_sight(town):
 
 
 @synchronous
-async def test_wide_characters_are_shown_and_leave_the_badge(project):
+async def test_wide_characters_are_shown_and_leave_the_frame_whole(project):
     project.write(cluster=instance("k8s.existing-cluster", context="東京"), web=web())
     async with designing(project) as user:
         title = next(line for line in user.screen.splitlines() if "東京" in line and "┌" in line)
-        assert "+ new" in title
+        bottom = next(line for line in reversed(user.screen.splitlines()) if "┘" in line)
+        assert cell_len(title.rstrip()) == cell_len(bottom.rstrip())
+
+
+def is_in_view(user, name):
+    rect, view = user.app.canvas.scene.rects[name], user.app.canvas.view
+    return view.contains(rect.corner) and view.contains((rect.right, rect.bottom))
+
+
+@synchronous
+async def test_the_shop_shows_its_workloads_on_the_smallest_screen(project):
+    project.folder = REPOSITORY / "examples/shop"
+    async with designing(project, (80, 24), read_only=True) as user:
+        assert [name for name in ("web", "worker", "migration") if name not in user.screen] == []
+        assert "+ new" not in user.screen
+
+
+@synchronous
+async def test_a_large_application_opens_on_its_workloads_and_fits_beside_a_pane(project):
+    parts = {}
+    for index in range(16):
+        name = f"application-{index}"
+        account = {"account": f"{name}-account"}
+        calls = {"services": [f"application-{index // 3}.service"] if index else []}
+        parts |= {
+            f"{name}-account": placed("k8s.service-account"),
+            f"{name}-role": placed(
+                "k8s.role-binding", {"accounts": [f"{name}-account"]}, cluster_role="view"
+            ),
+            f"{name}-config": placed("k8s.config-map"),
+            name: web(inputs=account | calls | {"config": [f"{name}-config"]}, service={}),
+        }
+    project.write(cluster=instance("k8s.existing-cluster"), **parts)
+    assert len(load(project.folder).instances) == 65
+    workloads = [f"application-{index}" for index in range(16)]
+    async with designing(project, (200, 55)) as user:
+        assert set(user.app.canvas.scene.cards) == {"cluster", *workloads}
+        assert [name for name in workloads if f" {name} " not in user.screen] == []
+        await user.presses("i")
+        await user.waits_for("Select a card")
+        assert all(is_in_view(user, name) for name in workloads)
+        await user.presses("plus", "plus", "ctrl+right", "f")
+        assert all(is_in_view(user, name) for name in workloads)
+
+
+@synchronous
+async def test_a_card_shows_a_loops_count_an_expressions_value_and_a_manifests_kinds(project):
+    project.write(
+        {"format": 2, "vars": {"tag": "1.27"}},
+        cluster=instance("k8s.existing-cluster"),
+        sites=web(settings={"for_each": ["a", "b", "c"]}),
+        web=web(image="nginx:${{ vars.tag }}"),
+        extras=raw(manifest("v1", "LimitRange", "limits")),
+    )
+    async with designing(project, (200, 55)) as user:
+        for words in ("3× busybox", "nginx:1.27", "LimitRange"):
+            await user.waits_for(words)
+
+
+@synchronous
+async def test_the_menu_opens_at_the_pointer_and_the_sidebars_edge_drags(town):
+    async with designing(town, (200, 55)) as user:
+        x, y = user.card("front")
+        await user.pilot.click(offset=(x, y), button=3)
+        await user.waits_for("Duplicate")
+        assert abs(user.place_of("Duplicate")[0] - x) < 8
+        assert "Restart" not in user.screen
+        await user.presses("escape")
+        edge = user.app.sidebar.region.x
+        await user.drags((edge, 20), (edge - 30, 20))
+        await user.pilot.pause()
+        assert user.app.sidebar.region.x == edge - 30

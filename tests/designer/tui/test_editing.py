@@ -227,14 +227,19 @@ async def test_bad_pastes_and_near_matches_do_no_harm(graph):
         assert "Destroy" not in user.screen
 
 
+@pytest.mark.parametrize(("answer", "name_in_args", "lines"), [("k", "old", 2), ("u", "api", 3)])
 @synchronous
-async def test_a_rename_changes_one_line_for_each_wire(graph):
+async def test_a_rename_changes_one_line_for_each_use(graph, answer, name_in_args, lines):
     async with designing(graph) as user:
         await user.goes_to("old")
         await user.presses("r")
         await user.answers("name", "api")
+        await user.waits_for("Update the args?")
+        await user.presses(answer)
+        await user.waits_for("● unsaved")
         await user.presses("ctrl+s")
-    assert len(set(GRAPH.splitlines()) - set(user.text.splitlines())) == 2
+    assert len(set(GRAPH.splitlines()) - set(user.text.splitlines())) == lines
+    assert f"API: {{service: {name_in_args}}}" in user.text
     assert "api" in load(graph.folder).instances
 
 

@@ -8,7 +8,8 @@ from harness.polling import eventually
 from stackwire import StackwireError
 from stackwire_engine import Engine
 from tests.support.designer import Tmux, designing, synchronous
-from tests.support.project import instance, note, volume, web
+from tests.support.project import instance, note, placed, volume, web
+from tests.support.stores import backup, on, psql, served, storage
 
 
 @pytest.mark.node
@@ -23,13 +24,13 @@ def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(
         web=web(replicas=2, route={"hosts": [host]}),
     )
     with Tmux(app.folder) as tmux:
-        tmux.after("+ new", "s")
+        tmux.after("k8s.workload", "s")
         tmux.after("embedded cluster", "p")
-        tmux.after("Apply in sandbox?")
-        tmux.after("spec.replicas: 2")
-        tmux.after("Apply", "a")
-        tmux.after("▶ running")
-        tmux.after("2 created", "Right", "Right", "t")
+        tmux.after("Apply in sandbox?", "s")
+        tmux.after("replicas: 2", "a")
+        tmux.after("applying · 1 of 2 · 0:")
+        tmux.after(f"http://{host}", "c")
+        tmux.after("✓ 2/2", "Right", "Right", "t")
         eventually(lambda: cluster.page(host) == "hello")
         tmux.after("Which pod?", "Enter")
         tmux.after("/ #", "echo $((6 * 7)) in $(hostname); sleep 600", "Enter")
@@ -178,3 +179,77 @@ async def test_an_edit_during_a_run_is_said_to_be_unsaved(project):
         await user.waits_for("● unsaved")
         (project.folder / "hold-a").unlink()
         await user.waits_for("Your edits are not saved yet")
+
+
+@pytest.mark.cluster
+@synchronous
+async def test_a_missing_var_is_asked_for_and_a_failure_can_be_retried(project):
+    top = {"format": 2, "vars": {"greeting": None}}
+    project.write(top, a=note(text="${{ vars.greeting }}"), b=note("a", fault="fail"))
+    async with designing(project) as user:
+        await user.presses("p")
+        await user.answers("the var greeting", "hi")
+        await user.waits_for("Apply in default?")
+        await user.presses("a")
+        await user.waits_for("─ Result ─")
+        assert all(answer in user.screen for answer in ("Logs", "Retry"))
+        await user.clicks("Retry")
+        await user.waits_for("Apply in default?")
+        await user.presses("a")
+        await user.clicks(" Logs")
+        await user.waits_for("Last run of b")
+    assert project.outputs("--var", "greeting=hi")["a"]["note"]["text"] == "hi"
+
+
+@pytest.mark.cluster
+@pytest.mark.heavy("designer")
+def test_in_tmux_quitting_during_a_run_says_what_is_unfinished(project):
+    project.write(a=note(), b=note("a"))
+    (project.folder / "hold-a").touch()
+    with Tmux(project.folder) as tmux:
+        tmux.after("p preview", "p")
+        tmux.after("Apply in default?", "a")
+        tmux.after("working", "q")
+        tmux.after("Stop", "s")
+        tmux.after("stopped before it finished a, b")
+
+
+@synchronous
+async def test_a_selection_becomes_a_composite_and_nothing_is_replaced(spare_app):
+    spare_app.write({"format": 2}, data=volume(), settings=placed("k8s.config-map")).run()
+    async with designing(spare_app) as user:
+        for name in ("data", "settings"):
+            await user.goes_to(name)
+            await user.presses("space")
+        await user.presses("C")
+        await user.answers("The composite's name", "store")
+        await user.waits_for("Wrote store.yaml")
+        await user.presses("ctrl+s")
+    plan = spare_app.preview()
+    assert "store/data" in plan.steps
+    assert plan.changed == {}
+
+
+@pytest.mark.node
+@pytest.mark.heavy("designer")
+@synchronous
+async def test_a_card_backs_up_its_rows_and_restores_them(app):
+    app.write(
+        db=served("postgres"),
+        orders=on("db", "postgres.database"),
+        nightly=backup("postgres.backup", "orders"),
+        **storage(),
+    ).run()
+    psql(app, "orders", "CREATE TABLE t AS SELECT 'kept' AS c")
+    async with designing(app) as user:
+        await user.goes_to("orders")
+        await user.presses("B")
+        await user.waits_for("nightly: ")
+        psql(app, "orders", "UPDATE t SET c = 'spoiled'")
+        await user.presses("colon")
+        await user.answers("Commands", "restore a backup")
+        await user.answers("Restore nightly from", "")
+        await user.waits_for("Restore in default?")
+        await user.presses("r")
+        await user.waits_for("1 updated")
+    assert psql(app, "orders", "TABLE t") == "kept"

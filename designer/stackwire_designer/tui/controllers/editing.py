@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from rich.text import Text
@@ -409,11 +409,12 @@ class AddController:
 
     async def add_beside(self, beside: PortRef | None, at: Point | None) -> None:
         def fits(listing: Listing) -> bool:
-            return not beside or has_link(listing.representative)
+            unit = listing.representative
+            if beside and unit not in has_link:
+                has_link[unit] = bool(self._links(beside, unit, ""))
+            return has_link.get(unit, True)
 
-        has_link: Callable[[type[Unit]], bool] = cache(
-            lambda unit: bool(beside and self._links(beside, unit, ""))
-        )
+        has_link: dict[type[Unit], bool] = {}
         title = "Add a unit"
         if beside:
             name = beside.name

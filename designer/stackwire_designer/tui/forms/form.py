@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -171,6 +172,8 @@ class Form(Dialog[FormResult]):
             self._begin_edit(row)
         else:
             self._opened ^= {row.path}
+            if row.kind == "record" and row.value is None and row.default is None:
+                self._enable(row)
             is_for_adding = row.path in self._opened and row.kind != "record"
             self._list(at=(*row.path, len(row.value or ())) if is_for_adding else row.path)
 
@@ -351,6 +354,14 @@ class Form(Dialog[FormResult]):
         self._line.value = ""
         self._opened |= {path[:length] for length in range(2, len(path))}
         self._try_change(lambda: self._layers.with_value(path, value), then or path)
+
+    def _enable(self, row: Row) -> None:
+        """Set an optional object, such as a workload's `service`, if it is valid when empty."""
+        with suppress(Invalid):
+            layers = self._layers.with_value(row.path, {})
+            if len(self._check(layers).problems) <= len(self._checked.problems):
+                self._line.value = ""
+                self._set_body(layers)
 
     def _try_change(self, change: Callable[[], LayeredBody], at: RowPath | None = None) -> None:
         try:

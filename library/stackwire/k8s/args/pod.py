@@ -106,18 +106,20 @@ class Scheduling(Model):
     runtime_class: DnsName | None = None
     """The name of the pods' RuntimeClass."""
     scheduler: DnsName | None = None
-    """The name of the scheduler to use instead of the default scheduler."""
+    """The name of the scheduler to use instead of the default scheduler. In Kubernetes,
+    `schedulerName`.
+    """
     node: DnsName | None = None
-    """The name of the node that the pods must run on."""
+    """The name of the node that the pods must run on. In Kubernetes, `nodeName`."""
     os: Literal["linux", "windows"] | None = None
     """The operating system that the pods need."""
 
 
 class Autoscale(Model):
     min: _Positive = 1
-    """The minimum number of pods."""
+    """The minimum number of pods. In Kubernetes, `minReplicas`."""
     max: _Positive
-    """The maximum number of pods."""
+    """The maximum number of pods. In Kubernetes, `maxReplicas`."""
     cpu: _Positive | None = None
     """The target CPU usage, as a percentage of the request. It is 80 if no other target is set."""
     memory: _Positive | None = None
@@ -175,9 +177,12 @@ class Rollout(Model):
     """How long a new pod must be ready before it counts as available."""
     deadline: Duration | None = None
     """How long a Deployment's rollout may make no progress before Kubernetes reports it as failed.
+    In Kubernetes, `progressDeadlineSeconds`.
     """
     history: Count | None = None
-    """How many earlier revisions of the workload Kubernetes keeps."""
+    """How many earlier revisions of the workload Kubernetes keeps. In Kubernetes,
+    `revisionHistoryLimit`.
+    """
 
 
 class HeadlessService(Model):
@@ -195,19 +200,24 @@ class JobSettings(Model):
     time_zone: str | None = None
     """The time zone of the schedule, such as `Europe/Paris`."""
     concurrency: Literal["Allow", "Forbid", "Replace"] | None = None
-    """What a CronJob does if its previous Job is still running."""
+    """What a CronJob does if its previous Job is still running. In Kubernetes, `concurrencyPolicy`.
+    """
     suspend: bool | None = None
     """Suspend the Job or CronJob, so that it starts no pods."""
     retries: Count | None = None
-    """How many times a failed pod is retried. By default 0 for a Job, and 6 for a CronJob."""
+    """How many times a failed pod is retried. By default 0 for a Job, and 6 for a CronJob. In
+    Kubernetes, `backoffLimit`.
+    """
     restart: Literal["Never", "OnFailure"] = "Never"
-    """The restart policy. `OnFailure` retries in the same pod, and `Never` in a new pod."""
+    """The restart policy. `OnFailure` retries in the same pod, and `Never` in a new pod. In
+    Kubernetes, `restartPolicy`.
+    """
     completions: Count | None = None
     """How many pods must succeed for the Job to complete."""
     parallelism: Count | None = None
     """How many of the Job's pods run at the same time."""
     deadline: Duration | None = None
-    """How long the Job may run before it fails."""
+    """How long the Job may run before it fails. In Kubernetes, `activeDeadlineSeconds`."""
     ttl: Duration | None = None
     """How long Kubernetes keeps a finished Job. Stackwire does not rerun a Job that was deleted
     this way.
@@ -219,9 +229,13 @@ class JobSettings(Model):
     starting_deadline: Duration | None = None
     """How long after its scheduled time a CronJob may still start a Job."""
     keep_succeeded: Count | None = None
-    """How many successful Jobs a CronJob keeps. Kubernetes' default is 3."""
+    """How many successful Jobs a CronJob keeps. Kubernetes' default is 3. In Kubernetes,
+    `successfulJobsHistoryLimit`.
+    """
     keep_failed: Count | None = None
-    """How many failed Jobs a CronJob keeps. Kubernetes' default is 1."""
+    """How many failed Jobs a CronJob keeps. Kubernetes' default is 1. In Kubernetes,
+    `failedJobsHistoryLimit`.
+    """
     labels: Labels = {}
     """Labels for the Jobs that a CronJob creates."""
     annotations: Annotations = {}

@@ -99,8 +99,8 @@ class PodArgs(PlacedArgs, Container):
     init_containers: dict[DnsLabel, InitContainer] = {}
     """Init containers, by name. They run in order before the main containers start."""
     volumes: dict[DnsLabel, PodVolume] = {}
-    """Pod volumes that `mounts` can refer to by name: scratch folders such as `{tmp: {}}`, paths on
-    the node, or selected files.
+    """Pod volumes that `mounts` can refer to by name: scratch folders (`emptyDir`) such as `{tmp:
+    {}}`, paths on the node, or selected files.
     """
     volume_order: list[DnsLabel] = []
     """The order of the volumes in the pod template. By default, the order of the mounts. Use this
@@ -114,7 +114,7 @@ class PodArgs(PlacedArgs, Container):
     """Security settings for all containers of the pod."""
     mount_service_account_token: bool | None = None
     """Whether the pods get a service account token. By default, only if the wired account has
-    permissions.
+    permissions. In Kubernetes, `automountServiceAccountToken`.
     """
     account_name: DnsName | None = None
     """The name of an existing service account to use if no account is wired."""
@@ -123,14 +123,19 @@ class PodArgs(PlacedArgs, Container):
     host_network: bool = False
     """Run the pods in the node's network namespace."""
     host_pid: bool = False
-    """Run the pods in the node's PID namespace, so that they see the node's processes."""
+    """Run the pods in the node's PID namespace, so that they see the node's processes. In
+    Kubernetes, `hostPID`.
+    """
     host_ipc: bool = False
     """Run the pods in the node's IPC namespace, so that they share its memory segments and queues.
+    In Kubernetes, `hostIPC`.
     """
     host_users: bool | None = None
     """Set to false to give each pod its own user namespace."""
     share_processes: bool | None = None
-    """Whether the containers of a pod see each other's processes."""
+    """Whether the containers of a pod see each other's processes. In Kubernetes,
+    `shareProcessNamespace`.
+    """
     service_links: bool | None = None
     """Whether Kubernetes adds environment variables for each Service in the namespace. Its default
     is true.
@@ -189,8 +194,9 @@ class WorkloadArgs(InlineSecretArgs, PodArgs):
     whenever it changes.
     """
     claims: dict[DnsLabel, Storage] = {}
-    """A StatefulSet's volume claim templates, which `mounts` can refer to by name. Each pod
-    gets its own volume. Kubernetes keeps the volumes when the StatefulSet is destroyed.
+    """A StatefulSet's volume claim templates, which `mounts` can refer to by name. Each pod gets
+    its own volume. Kubernetes keeps the volumes when the StatefulSet is destroyed. In Kubernetes,
+    `volumeClaimTemplates`.
     """
     claim_retention: ClaimRetention = ClaimRetention()
     """Whether Kubernetes deletes the volumes of `claims` when the StatefulSet is deleted or

@@ -295,7 +295,7 @@ class Objects:
             path = self.api.path(*identity(declared))
             await asyncio.to_thread(self.api.apply, path, declared, FIELD_MANAGER)
 
-        resolved_manifest(manifest, resource.id).apply(apply)
+        _: pulumi.Output[None] = resolved_manifest(manifest, resource.id).apply(apply)
 
     def _previous_claim(self, claim: ObjectClaim) -> ObjectClaim:
         earlier = self.ctx.previous_claims.get(claim.key)
