@@ -48,7 +48,7 @@ docs: $(BIN)/stackwire  ## Generate the reference pages from the declarations
 surface: $(BIN)/stackwire  ## Add new public names to tests/release/surface.txt
 	$(BIN)/python -m scripts.surface
 
-screenshot: $(BIN)/stackwire  ## Deploy an example to a sandbox, and take the README's picture
+screenshot: $(BIN)/stackwire  ## Deploy an example to a sandbox, and record the README's pictures
 	$(BIN)/python -m scripts.screenshot
 
 lock: $(BIN)/uv  ## Update the pinned dependencies
