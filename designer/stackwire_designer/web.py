@@ -14,6 +14,10 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
 }
+_FOCUS_THE_TERMINAL = """<script>
+new MutationObserver(() => document.querySelector("textarea")?.focus())
+  .observe(document.body, {attributes: true});
+</script>"""
 
 
 def serve(command: Sequence[str], port: int, on_ready: Callable[[str], None]) -> None:
@@ -45,6 +49,8 @@ class _TokenServer(Server):
             response = await handler(request)
             if not response.prepared:
                 response.headers.update(_HEADERS)
+            if isinstance(response, web.Response) and response.content_type == "text/html":
+                response.text = f"{response.text}{_FOCUS_THE_TERMINAL}"
             return response
 
         outer = web.Application(middlewares=[guard])

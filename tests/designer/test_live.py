@@ -201,7 +201,7 @@ async def test_pods_show_their_age_and_usage_and_can_be_described(app):
         await user.presses("I")
         await user.answers("Describe", "Pod")
         await user.waits_for("node: ")
-        assert "hush" not in user.screen
+        assert "hush" not in str(user.app.screen.query_one("VerticalScroll Static").content)
     assert "api-" in app.kubectl("top", "pods")
 
 
@@ -213,4 +213,6 @@ async def test_after_a_failed_update_the_card_says_that_old_pods_serve(app):
     app.write(api=web(replicas=2, image="absent:1", settings={"timeout": 15})).run(status=1)
     assert "update failed; 2 old pods serving" in app("status", "--live", status=3).out
     async with designing(app) as user:
-        await user.waits_for("update failed; 2 old pods")
+        await user.waits_for("2 old")
+        await user.goes_to("api")
+        await user.waits_for("update failed; 2 old pods serving")

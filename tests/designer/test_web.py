@@ -93,8 +93,9 @@ def test_a_browser_edits_the_graph_and_opens_a_shell_in_a_pod(app, browser):
     app.write(api=web()).run()
     with served(app) as (_, url):
         browser.get(url)
-        after("1/1", "/api", Keys.ENTER, "D")
-        after("api-2", "/api", Keys.ENTER, "t")
+        after("1/1", "/api", Keys.ENTER)
+        after("Pods", "D")
+        after("api-2", "u", "/api", Keys.ENTER, "t")
         after("/ #", "echo $((6 * 7))nd", Keys.ENTER)
         after("42nd")
         loaded = browser.execute_script("return performance.getEntries().map(each => each.name)")

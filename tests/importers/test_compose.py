@@ -84,7 +84,7 @@ def test_services_become_workloads_servers_and_connections(source, tmp_path):
         "value": "password",
     }
     assert instances["web"]["inputs"]["image"] == "web-image"
-    assert instances["the-worker-image"]["args"] == {"context": f"../{source.folder.name}"}
+    assert instances["web-image"]["args"] == {"context": f"../{source.folder.name}"}
     assert (tmp_path / "out/config/site/motd").read_text() == "welcome"
     written = (
         b"".join(file.read_bytes() for file in (tmp_path / "out").rglob("*.*")) + said.encode()

@@ -290,3 +290,43 @@ def test_a_mount_that_is_only_read_is_never_silently_empty(imported):
     assert "/no/media has no files" in result.said.splitlines()[1]
     assert {"host_path": "/var/log/nginx"} in result.app["volumes"].values()
     assert result.app["volumes"]["key"]["mode"] == "0600"
+
+
+def test_a_coolify_route_and_default_hold_although_other_services_use_them(imported):
+    api = {"image": "a:1", "environment": ["PUBLIC=$SERVICE_URL_APP_8080", "DB=${NAME}"]}
+    result = imported({"environment": ["SERVICE_URL_APP_8080", "DB=${NAME-blog}"]}, api=api)
+    assert result.instances["app-route"]["args"]["port"] == 8080
+    assert "api-route" not in result.instances
+    assert result.instances["api"]["args"]["env"]["DB"] == "blog"
+
+
+def test_a_variable_that_is_empty_in_one_place_is_listed(imported):
+    result = imported({"environment": ["A=${NAME}", "B=${NAME-blog}"]})
+    assert result.app["env"] == {"A": "", "B": "blog"}
+    assert "does not set them: NAME" in result.said
+
+
+@pytest.mark.parametrize("more", [{"profiles": ["setup"]}, {}])
+def test_a_service_that_exits_is_no_sidecar(imported, more):
+    result = imported({}, setup={"image": "b:1", "network_mode": "service:app"} | more)
+    assert "containers" not in result.app
+    assert result.instances["setup"]["args"]["kind"] == "Job"
+
+
+def test_a_renamed_host_that_no_setting_names_is_reported_first(imported):
+    result = imported({"depends_on": ["event_store"]}, event_store={"image": "b:1"})
+    assert re.search(
+        "(?s)will not work.*event_store, whose host name is now event-store", result.said
+    )
+
+
+def test_a_derived_image_of_postgres_gets_a_volume(imported):
+    result = imported({"image": "pgvector/pgvector:pg16"})
+    assert list(result.app["mounts"]) == ["/var/lib/postgresql/data"]
+
+
+def test_an_env_file_is_read_in_any_locale_and_with_any_line_ends(imported, monkeypatch):
+    for name, value in {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}.items():
+        monkeypatch.setenv(name, value)
+    result = imported({"environment": ["CITY=$CITY"]}, dot_env="# A comment\rCITY=Köln\r")
+    assert result.app["env"] == {"CITY": "Köln"}

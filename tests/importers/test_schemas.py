@@ -227,7 +227,7 @@ class TestCharts:
         project.put("blog/Chart.yaml", about | {"dependencies": needs})
         with_args(project, unit, "wait: false" if unit == "chart.blog" else "path: blog")
         refusal = project("check", status=2).err
-        assert "depends on db" in refusal
+        assert "dependency db" in refusal
         assert "helm dependency build" in refusal
         project.put("db/Chart.yaml", about | {"name": "db"})
         (project.folder / "blog/charts").mkdir()

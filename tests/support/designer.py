@@ -163,7 +163,7 @@ class Tmux:
 
     @property
     def screen(self):
-        return self._call("capture-pane", "-p")
+        return self._call("capture-pane", "-p", "-S", "-1")
 
     def after(self, words, *keys):
         try:

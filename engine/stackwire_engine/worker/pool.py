@@ -73,6 +73,7 @@ class WorkerPool:
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._host_lock = Lock()
         self._host: Connection | None = None
+        self._host_ids: list[int] = []
 
     def perform(self, job: Job, timeout: int, on_message: Callable[[WorkerMessage], None]) -> Reply:
         job = self._with_providers(job, on_message)
@@ -106,6 +107,8 @@ class WorkerPool:
                 process.wait(_STOP_GRACE_SECONDS)
             process.kill()
             process.wait()
+        for host in self._host_ids:  # A host that was killed has left its providers running.
+            kill_session(host)
 
     def _start_host(self) -> None:
         """Start the worker that hosts shared updates, unless that worker is running."""
@@ -113,7 +116,7 @@ class WorkerPool:
             # The host sends nothing once it listens, so a readable connection means an exit.
             if self._host is None or self._host.poll():
                 self._host = self._connect()
-                self._host.recv()
+                self._host_ids.append(self._host.recv())
                 self._host.send(HOST_UPDATES)
                 self._host.recv()
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import yaml
@@ -15,6 +15,7 @@ _GENERATED = re.compile(
     r"SERVICE_(?P<kind>PASSWORD(?:WITHSYMBOLS)?|BASE64|REALBASE64|HEX|(?:LOWERCASE)?USER)"
     r"(?:_(?P<length>32|64|128))?(?:_\w+)?"
 )
+_DEFAULT = re.compile(r"(?<!\$)\$\{(\w+):?-([^${}'\n]+)\}")
 _ADDRESS = re.compile(r"SERVICE_(?P<kind>FQDN|URL)_(?P<name>[-\w]+?)(?:_(?P<port>[0-9]{2,5}))?")
 
 
@@ -30,6 +31,21 @@ def values_for(used: Mapping[str, Args]) -> dict[str, str]:
     """Return the text of each generated variable. If all have defaults, the defaults apply."""
     values = {name: text for name in used if (text := value_of(name))}
     return {} if all(used[name]["DefaultValue"] for name in values) else values
+
+
+def defaults_in(texts: Iterable[str]) -> dict[str, str]:
+    """Return each variable's first default. Coolify applies a default wherever the variable is."""
+    return dict(reversed([pair for text in texts for pair in _DEFAULT.findall(text)]))
+
+
+def route_declarations(tree: Args) -> list[tuple[str, str]]:
+    """Return each service and variable that declares a route by having no value."""
+    return [
+        (name, variable)
+        for name, service in (tree.get("services") or {}).items()
+        for variable, value in service.get("environment", {}).items()
+        if value is None and _ADDRESS.fullmatch(variable)
+    ]
 
 
 def generated_value(variable: str) -> int | Args | None:

@@ -14,7 +14,7 @@ from stackwire_importers.compose.databases import Replacement, replace_database
 from stackwire_importers.compose.hosts import Hosts, Mention, service_name
 from stackwire_importers.compose.mounts import Mounts, Pod
 from stackwire_importers.compose.placeholders import declare_vars, placeholder
-from stackwire_importers.compose.project import ComposeProject, read_project
+from stackwire_importers.compose.project import ComposeProject, Service, read_project
 from stackwire_importers.compose.variables import ProjectSecrets, Variables
 from stackwire_importers.draft import Args, Draft, graph_text, non_empty
 from stackwire_importers.sources import Sources
@@ -50,6 +50,11 @@ def import_compose(sources: Sources, *, is_inlining: bool, graph_folder: Path = 
             f"As in Compose, these variables are empty because `.env` does not set them: "
             f"{', '.join(project.unset)}"
         )
+    draft.blockers += [
+        f"{name}: only Coolify generates this value. Set it in `.env`, and import again"
+        for name in project.unset
+        if re.fullmatch(r"SERVICE_[A-Z]+_KEY", name)
+    ]
     declare_vars(draft, coolify.VAR_DEFAULTS)
     try:
         load_text(
@@ -87,6 +92,11 @@ def _check_services(project: ComposeProject) -> None:
                 raise refuse(cause, "Check the name under `depends_on`.")
 
 
+def _may_exit(service: Service) -> bool:
+    is_restarted = service.get("restart") in ("always", "unless-stopped")
+    return not (is_restarted or service.keys() & {"ports", "expose", "healthcheck"})
+
+
 class _Conversion:
     def __init__(self, project: ComposeProject, draft: Draft, graph_folder: Path) -> None:
         self._project = project
@@ -105,12 +115,13 @@ class _Conversion:
 
     def convert(self) -> None:
         for name in self._services:
-            self._pods.setdefault(self._pod_of(name), []).append(name)
             self._mentions[name] = [
                 mention
                 for variable, text in self._texts_of(name)
                 for mention in self._hosts.mentions(text, variable)
             ]
+        for name in self._services:
+            self._pods.setdefault(self._pod_of(name), []).append(name)
         for name in self._pods:
             self._draft.instances[service_name(name)] = {}  # Reserve the services' names first.
         for name in list(self._pods):
@@ -122,6 +133,7 @@ class _Conversion:
                 step(name)
         self._keep_sharing_pods_together()
         self._report_domain_names()
+        self._report_default_hosts()
         for is_address in (True, False):
             for name in self._pods:
                 self._wire_calls(name, is_address=is_address)
@@ -144,7 +156,24 @@ class _Conversion:
                     f"with {service_name(owner)}, or add a route and a DNS record for the alias"
                 )
 
+    def _report_default_hosts(self) -> None:
+        """Report a renamed service whose clients can only have the old name from their images."""
+        hosts = self._hosts
+        mentioned = {hosts.owners[each.host] for found in self._mentions.values() for each in found}
+        for client, service in self._services.items():
+            for server in service.get("depends_on", {}).keys() & self._services.keys() - mentioned:
+                new = hosts.in_cluster(server)
+                if new != server.lower() and not self._is_one_shot(server):
+                    self._draft.blockers.append(
+                        f"{client}: depends on {server}, whose host name is now {new}, and no "
+                        f"setting names that host. If the image connects to {server} by default, "
+                        "set the new name in `env`"
+                    )
+
     def _pod_of(self, name: str) -> str:
+        """Return the service whose pod runs a service. A pod restarts a container that exits."""
+        if self._is_one_shot(name) or not self._project.is_started(self._services[name]):
+            return name
         for _ in self._services:
             kind, _, other = self._services[name].get("network_mode", "").partition(":")
             owner = self._hosts.owners.get(other) if kind in ("service", "container") else None
@@ -171,7 +200,7 @@ class _Conversion:
         sidecars = {
             other: self._container(other, pod) for other in self._pods[name] if other != name
         }
-        args = {"kind": "Job"} if self._runs_once(name) else {}
+        args = {"kind": "Job"} if self._is_one_shot(name) else {}
         args |= main | non_empty(
             {
                 "containers": {service_name(other): sidecars[other] for other in sidecars},
@@ -191,6 +220,10 @@ class _Conversion:
             f"{other}: shares the network of {name}, and so is a container in its pod"
             for other in sidecars
         ]
+        if service.get("network_mode", "").startswith(("service:", "container:")):
+            draft.notes.append(
+                f"{name}: has a pod of its own, so `localhost` does not reach other services"
+            )
 
     def _container(self, name: str, pod: Pod) -> Args:
         service = self._services[name]
@@ -238,9 +271,8 @@ class _Conversion:
             other for other in self._services if self._services[other].get("image") == image
         )
         builders = (name, *namesakes) if image else (name,)
-        if not (
-            builder := next((each for each in builders if "build" in self._services[each]), "")
-        ):
+        builder = next((other for other in builders if "build" in self._services[other]), "")
+        if not builder:
             return image
         draft = self._draft
         if built := add_build(draft, self._project, self._secrets, builder, self._graph_folder):
@@ -260,7 +292,9 @@ class _Conversion:
         """Return the pod's known ports. A deploy waits until the first port is open."""
         members = self._pods[name]
         ports = [
-            port for each in members for port in containers.ports_of(each, self._services[each])
+            port
+            for member in members
+            for port in containers.ports_of(member, self._services[member])
         ]
         ports += [port for _, port, _ in self._routes(name) if port]
         ports += [
@@ -279,10 +313,11 @@ class _Conversion:
         is_started = self._project.is_started(service)
         if not is_started:
             self._draft.notes.append(f"{name}: runs no pod, because it belongs to a profile")
-        if self._runs_once(name):
+        if self._is_one_shot(name):
             retries = 6 if service.get("restart", "").startswith("on-failure") else None
             return {"job": non_empty({"suspend": not is_started or None, "retries": retries})}
-        if self._may_exit(name) and service.keys() & {"restart", "command", "entrypoint"}:
+        has_command = service.keys() & {"restart", "command", "entrypoint"}
+        if has_command and _may_exit(service) and not self._ports(name):
             self._draft.notes.append(
                 f"{name}: is restarted whenever it exits. If it should run once, set `kind: Job`"
             )
@@ -294,21 +329,19 @@ class _Conversion:
             "rollout": {"strategy": "RollingUpdate"} if is_shared else None,
         }
 
-    def _may_exit(self, name: str) -> bool:
-        service = self._services[name]
-        is_restarted = service.get("restart") in ("always", "unless-stopped")
-        is_server = service.keys() & {"ports", "expose", "healthcheck"} or self._ports(name)
-        return not (is_restarted or is_server)
-
-    def _runs_once(self, name: str) -> bool:
+    def _is_one_shot(self, name: str) -> bool:
         needs = (other.get("depends_on", {}).get(name, {}) for other in self._services.values())
-        is_awaited = any(
-            need.get("condition") == "service_completed_successfully" for need in needs
-        )
+        if any(need.get("condition") == "service_completed_successfully" for need in needs):
+            return True
         service = self._services[name]
         command = " ".join([*(service.get("entrypoint") or ()), *(service.get("command") or ())])
         looks_so = _ONE_SHOT_NAME.search(name) or _ONE_SHOT_COMMAND.search(command)
-        return is_awaited or (self._may_exit(name) and bool(looks_so))
+        is_called = self._routes(name) or any(
+            mention.port and self._hosts.owners[mention.host] == name
+            for mentions in self._mentions.values()
+            for mention in mentions
+        )
+        return bool(looks_so) and _may_exit(service) and not is_called
 
     def _expose(self, name: str) -> None:
         """Create a Kubernetes Service for each of the workload's host names, and its routes."""

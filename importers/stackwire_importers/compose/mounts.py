@@ -22,9 +22,13 @@ _VOLUME_SIZE = "10Gi"
 _MAX_BYTES = 900_000
 """A ConfigMap holds 1 MiB, including its keys."""
 _MAX_FILES = 200
+_POSTGRES_IMAGES = ("postgres", "postgis/postgis", "pgvector/pgvector", "timescale/timescaledb")
 _DATA_FOLDERS = {
-    "postgres": "/var/lib/postgresql",
-    "postgis/postgis": "/var/lib/postgresql",
+    **dict.fromkeys(_POSTGRES_IMAGES, "/var/lib/postgresql"),
+    "clickhouse/clickhouse-server": "/var/lib/clickhouse",
+    "couchdb": "/opt/couchdb/data",
+    "neo4j": "/data",
+    "prom/prometheus": "/prometheus",
     "mysql": "/var/lib/mysql",
     "mariadb": "/var/lib/mysql",
     "mongo": "/data/db",
@@ -227,8 +231,8 @@ class Mounts:
         source = entry["source"]
         if _ENGINE_SOCKET.fullmatch(source):
             self._draft.blockers.append(
-                f"{name}: uses Docker through {source}, and a cluster has no Docker. Remove the "
-                "instance, or configure its program for Kubernetes"
+                f"{name}: {source} is not mounted, because a cluster has no Docker. If the program "
+                "cannot run without Docker, configure the program for Kubernetes"
             )
             return {}
         if _TIME_ZONE.fullmatch(source):
@@ -414,8 +418,9 @@ def _data_folder(service: Service) -> str | None:
     is_server = re.search("^-|postgres|mysqld|mariadbd|mongod|-server|entrypoint", command[0])
     if service.get("entrypoint") or not (is_server or command == [repository]):
         return None
+    major = next(iter(re.findall(r"pg(\d+)", tag) or re.findall(r"^\d+", tag)), 18)
     # Up to version 17, the image of PostgreSQL declares a volume one level further down.
-    is_old_postgres = repository in ("postgres", "postgis/postgis") and re.match(r"9|1[0-7]", tag)
+    is_old_postgres = repository in _POSTGRES_IMAGES and int(major) < 18
     return "/var/lib/postgresql/data" if is_old_postgres else _DATA_FOLDERS.get(repository)
 
 

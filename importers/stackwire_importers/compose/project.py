@@ -33,7 +33,7 @@ class ComposeProject:
     variables: dict[str, str]
     """The values of the variables that the files use. Some values are placeholders."""
     unset: list[str]
-    """The variables that have neither a value nor a default, and are therefore empty."""
+    """The variables that are used somewhere without a value or a default, and so are empty."""
     inline_files: dict[Path, bytes]
     """The files whose content a Coolify template has in place of a bind mount's source."""
 
@@ -63,27 +63,29 @@ def read_project(
             standard = coolify.without_extensions(text, compose.folder, inline_files)
             compose.flags.append(f"--file={compose.copy(standard, file)}")
         used = compose.config("--variables")
-        # The project's own `.env` comes later, so its values replace these placeholders.
         required = {name: placeholder(name) for name, usage in used.items() if usage["Required"]}
-        placeholders = required | coolify.values_for(used)
-        lines = (f"{name}='{value}'\n" for name, value in placeholders.items())
-        compose.flags.append(f"--env-file={compose.copy(''.join(lines), first)}")
-        if (dot_env := compose.folder / ".env").is_file():
-            compose.flags.append(f"--env-file={compose.copy_of(dot_env)}")
+        dot_env = compose.folder / ".env"
+        own_values = [compose.copy_of(dot_env)] if dot_env.is_file() else []
+        compose.env_files = [compose.copy(_env_text(required), first), *own_values]
         tree = compose.config("--no-env-resolution")
+        routes = coolify.route_declarations(tree)
+        generated = coolify.values_for(used)
+        defaults = coolify.defaults_in(text for _, text in files) if generated or routes else {}
+        compose.env_files.insert(1, compose.copy(_env_text(defaults | generated), first))
         definitions = (tree.get(section, {}).values() for section in ("secrets", "configs"))
         names = {entry.get("environment") for entries in definitions for entry in entries}
         names = {*used, *names, "COMPOSE_PROFILES"} - {None}
         compose.flags.append(f"--file={compose.copy(_last_file(compose, tree, names), first)}")
         tree = compose.config()
+    for service, variable in routes:
+        tree["services"][service]["environment"][variable] = None
     values = tree.pop("x-variables")
     variables = {name: value for name, (is_set, value) in values.items() if is_set}
-    unset = [
-        name
-        for name, usage in used.items()
-        if not (name in variables or usage["DefaultValue"] or usage["PresenceValue"])
-    ]
-    return ComposeProject(first, tree, variables, sorted(unset), inline_files)
+    return ComposeProject(first, tree, variables, compose.unset, inline_files)
+
+
+def _env_text(values: dict[str, str]) -> str:
+    return "".join(f"{name}='{value}'\n" for name, value in values.items())
 
 
 def _last_file(compose: "_Compose", tree: dict[str, Any], names: set[str]) -> str:
@@ -108,6 +110,10 @@ class _Compose:
         self.flags = [f"--project-directory={self.folder}", "--profile=*"]
         if not re.search("[a-z0-9]", self.folder.name.lower()):
             self.flags.append("--project-name=import")  # Compose needs a name from the folder.
+        self.env_files: list[Path] = []
+        """The files with the variables' values. A later file overrides an earlier file."""
+        self.unset: list[str] = []
+        """The variables that had no value in the last call of `config`."""
         self._program = program
         self._first = first
         self._cleanup = cleanup
@@ -129,23 +135,25 @@ class _Compose:
 
     def copy_of(self, file: Path) -> Path:
         with errors_located_in(file):
-            return self.copy(read_text(file).text, file)
+            return self.copy(re.sub(r"\r\n?", "\n", read_text(file).text), file)
 
     def config(self, *flags: str) -> Any:
         # Variables that refer to each other can double a value on every line.
-        limited = "sh", "-c", f'ulimit -d {_MEMORY_KIB}; exec "$0" "$@"', self._program
+        limited = ["sh", "-c", f'ulimit -d {_MEMORY_KIB}; exec "$0" "$@"', str(self._program)]
         too_large = Invalid(
             f"{self._first}: the variables expand to more than the limit of {MAX_BYTES >> 20} MiB",
             "Make their values shorter, or use them less often.",
         )
+        limited += (*self.flags, *(f"--env-file={file}" for file in self.env_files))
         try:
             done = subprocess.run(
-                [*limited, *self.flags, "config", "--format=json", "--no-consistency", *flags],
+                [*limited, "config", "--format=json", "--no-consistency", *flags],
                 env={"HOME": str(Path.home()), "PWD": str(self.folder)},
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                text=True,
+                encoding="utf-8",
+                errors="replace",
                 timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
@@ -155,6 +163,7 @@ class _Compose:
             raise too_large
         if done.returncode:
             raise self._failure(done.stderr)
+        self.unset = sorted(set(re.findall(r'(\w+)\\?" variable is not set', done.stderr)))
         return json.loads(done.stdout if "--variables" in flags else done.stdout.replace("$$", "$"))
 
     def _failure(self, log: str) -> Invalid:

@@ -27,6 +27,11 @@ def connection_placeholder(wire: str) -> str:
     return f"<connection:{wire}>"
 
 
+def connection_secret_suffix(wire: str) -> str:
+    """Return what follows the release's name in the name of a connection's Secret."""
+    return f"{re.sub('[^a-z0-9]', '-', wire.lower())}-connection"
+
+
 class ReleaseArgs(stackwire.Args):
     """The args that `k8s.helm-release` shares with the units that are generated from charts."""
 
@@ -83,6 +88,17 @@ def release_errors(
 ) -> Iterator[Invalid]:
     yield from object_name_faults("release", instance_id, args.name)
     yield from secret_path_errors(args.secret_values, values)
+    yield from connection_errors(args, inputs, values)
+
+
+def connection_errors(
+    args: ReleaseArgs, inputs: ReleaseInputs, values: object
+) -> Iterator[Invalid]:
+    wires: dict[str, str] = {}
+    for wire in inputs.connections:
+        if (other := wires.setdefault(connection_secret_suffix(wire), wire)) != wire:
+            cause = f"the connections '{other}' and '{wire}' would get the same Secret"
+            yield Invalid(cause, "Give one of the wires another name.")
     named = dict.fromkeys(re.findall(connection_placeholder("([^<>]*)"), str(values)), "values")
     for wire, arg in (named | dict.fromkeys(args.connection_keys, "connection_keys")).items():
         if wire not in inputs.connections:

@@ -137,9 +137,7 @@ def _refuse_missing_dependencies(chart: Path) -> None:
     entries = listed if isinstance(listed, list) else ()
     wanted = {str(dependency.get("name")) for dependency in entries if isinstance(dependency, dict)}
     if missing := ", ".join(sorted(wanted - present)):
-        cause = (
-            f"the chart {chart} depends on {missing}, but its `charts` folder does not contain that"
-        )
+        cause = f"the `charts` folder of the chart {chart} lacks the dependency {missing}"
         raise EmptyFile(cause, "Run `helm dependency build` in the chart's folder.")
 
 

@@ -213,9 +213,12 @@ def test_no_object_is_lost_when_a_shared_update_is_killed(app, victim):
         write("old", "ab").run()
         # Pulumi waits for the answer about `held`, so its checkpoint is not stored yet.
         release = Event()
-        proxy.fault = lambda method, path: (
-            None if method == "GET" or "/held" not in path else release.wait() and None
-        )
+
+        def hold(method, path):
+            if method != "GET" and "/held" in path and "dryRun" not in path:
+                release.wait()
+
+        proxy.fault = hold
         run = write("new", ["a", "b", "c", "held"]).start("run-graph")
         eventually(lambda: "c" in app.names() and app.get("cm", "a")["data"] == {"key": "new"})
         kill(victim, run, eventually(cli))

@@ -182,3 +182,25 @@ def test_a_chart_can_bring_routing_crds(own_app):
     app.write(demo=chart(), compress=compress).run()
     assert app.names("middlewares") == ["compress"]
     assert app.preview().changed == {}
+
+
+@pytest.mark.cluster
+def test_unusual_values_and_kinds_render_and_wrong_connection_names_are_refused(project):
+    def write(wires=None, **args):
+        server = instance(
+            "valkey.existing-server", host="cache.example.com", password={"env": "HOME"}
+        )
+        cluster = instance("k8s.existing-cluster")
+        return project.write(cluster=cluster, db=server, demo=chart(wires, **args))
+
+    project.put("blog/Chart.yaml", "{apiVersion: v2, name: top, version: 1.0.0}")
+    project.put("blog/templates/values.yaml", ALL_VALUES)
+    project.put("blog/templates/job.yaml", manifest("example.com/v1", "Job", "it", spec={}))
+    rendered = yaml.safe_load_all(write(values={"a": "🙂"})("render").out)
+    assert {"values": '{"a":"🙂"}'} in [each.get("data") for each in rendered]
+
+    project.put("given.yaml", "secret: <connection:bd>")
+    write({"connections": ["db"]}, values_files=["given.yaml"])
+    assert "no wire named 'bd'" in project("render", status=1).err
+    write({"connections": {"my_db": "db", "my-db": "db"}})
+    assert "the same Secret" in project("check", status=2).err

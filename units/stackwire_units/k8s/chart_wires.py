@@ -1,6 +1,5 @@
-"""Gives a Helm release what its wires promise: Secrets, network policies and restarts."""
+"""Installs a Helm release with the Secrets, network policies and restarts for its wires."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -8,7 +7,14 @@ from typing import Any
 from stackwire import Context, Late, Secret
 from stackwire.k8s import Connection
 from stackwire.k8s.entities import CONNECTION_PARTS
-from stackwire.k8s.helm_release import ReleaseArgs, ReleaseInputs, connection_placeholder
+from stackwire.k8s.helm_release import (
+    ReleaseArgs,
+    ReleaseInputs,
+    connection_errors,
+    connection_placeholder,
+    connection_secret_suffix,
+)
+from stackwire.kit import read_values
 from stackwire_units.k8s.connections import require_same_cluster, trusted_certificates
 from stackwire_units.k8s.network_policy import Clients, apply_client_policies
 from stackwire_units.kit import (
@@ -23,6 +29,11 @@ from stackwire_units.kit import (
     secret_manifest,
 )
 
+_POD_KINDS = {
+    "v1": ("Pod",),
+    "apps/v1": ("Deployment", "StatefulSet", "DaemonSet"),
+    "batch/v1": ("Job", "CronJob"),
+}
 _PLAIN_KEYS = ("host", "port", "user", "username", "database")
 
 
@@ -34,9 +45,10 @@ def install_wired_release(
     inputs: ReleaseInputs = ctx.inputs
     require_same_cluster(inputs.connections, place.cluster)
     place.require(*inputs.config.values())
+    for error in connection_errors(args, inputs, list(map(read_values, release.values_files))):
+        raise error
     names = {
-        wire: f"{release.name}-{re.sub('[^a-z0-9]', '-', wire.lower())}-connection"
-        for wire in inputs.connections
+        wire: f"{release.name}-{connection_secret_suffix(wire)}" for wire in inputs.connections
     }
     data = {
         wire: _secret_data(connection, args.connection_keys.get(wire, {}))
@@ -95,9 +107,9 @@ def _selectors(manifests: list[Manifest]) -> Iterator[dict[str, str]]:
     """Yield labels that select the pods of each workload and hook."""
     for manifest in manifests:
         kind = manifest["kind"]
-        spec = manifest.get("spec", {})
-        spec = spec["jobTemplate"]["spec"] if kind == "CronJob" else spec
-        if kind in ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob", "Pod"):
+        if kind in _POD_KINDS.get(manifest["apiVersion"], ()):
+            spec = manifest["spec"]
+            spec = spec["jobTemplate"]["spec"] if kind == "CronJob" else spec
             pod = manifest if kind == "Pod" else spec["template"]
             by_job = {"job-name": manifest["metadata"]["name"]} if kind == "Job" else {}
             labels = spec.get("selector", {}).get("matchLabels")

@@ -9,28 +9,32 @@ _TOOLS = "/.stackwire/bin"
 _STATIC_BUSYBOX = "busybox:stable-musl"
 """Provides the shell for the copy, because the container's own image may have none."""
 
-# The arguments come in groups of four. The marker file makes the next start finish an interrupted
-# copy, and the lock keeps a second pod from starting during the copy.
+# The arguments come in groups of four. Files are copied to a temporary folder and then moved, so
+# that a second pod never overwrites a file. A folder that is left over marks an unfinished copy.
 _SCRIPT = f"""set -eu
 PATH={_TOOLS}
 while [ $# -gt 0 ]; do
   kind=$1 from=$2 to=$3 owner=$4
   shift 4
   mkdir -p "$to"
-  exec 9<"$to"
-  flock 9
   rmdir "$to/lost+found" 2>/dev/null || true
-  [ -e "$to/.stackwire-copying" ] || [ -z "`ls -A "$to"`" ] || continue
-  touch "$to/.stackwire-copying"
+  ls -d "$to"/.stackwire-copy-* >/dev/null 2>&1 || [ -z "`ls -A "$to"`" ] || continue
+  copy=`mktemp -d "$to/.stackwire-copy-XXXXXX"`/files
   if [ "$kind" = files ]; then
-    cp -RL "$from/." "$to" && chmod -R a+rwX "$to" || exit 1
+    cp -RL "$from/." "$copy"
+    chmod -R a+rwX "$copy"
   elif [ -d "$from" ]; then
-    cp -a "$from/." "$to"
+    cp -a "$from/." "$copy"
   else
-    chmod 777 "$to"
+    mkdir -m 777 "$copy"
   fi
-  [ -z "$owner" ] || chown -hR "$owner" "$to"
-  rm "$to/.stackwire-copying"
+  [ -z "$owner" ] || chown -hR "$owner" "$copy"
+  chown `stat -c %u:%g "$copy"` "$to"
+  chmod `stat -c %a "$copy"` "$to"
+  for entry in "$copy"/* "$copy"/.[!.]* "$copy"/..?*; do
+    [ ! -e "$entry" -a ! -L "$entry" ] || mv -n "$entry" "$to/"
+  done
+  rm -rf "$to"/.stackwire-copy-*
 done
 """
 

@@ -328,7 +328,7 @@ def _render_chart(
     command = ["helm", "template", "--include-crds", *flags, "--", release.name, str(release.chart)]
     done = subprocess.run(
         command,
-        input=json.dumps(revealed(values)),
+        input=json.dumps(revealed(values), ensure_ascii=False),
         capture_output=True,
         encoding="utf-8",
         errors="replace",

@@ -1,7 +1,8 @@
-"""Gets null Helm values past the Pulumi provider, whose older versions drop them.
+"""Applies null Helm values, which older versions of the Pulumi provider drop.
 
 The provider gets the other values, and a copy of the chart with one more template. That template
-renders first, and does to `.Values` what Helm does with a null.
+renders first, and does to `.Values` what Helm does with a null. The copy has no schema: Helm would
+check the values without their nulls, and `helm template` has already checked the real values.
 """
 
 import io
@@ -41,7 +42,8 @@ def write_chart_with_nulls(archive: Path, paths: Sequence[ValuePath], target: Pa
     text = _TEMPLATE.replace("PATHS", b64encode(json.dumps(paths).encode()).decode()).encode()
     with tarfile.open(archive) as original, tarfile.open(target, "w:gz") as copy:
         for member in original:
-            copy.addfile(member, original.extractfile(member) if member.isfile() else None)
+            if not member.name.endswith("/values.schema.json"):
+                copy.addfile(member, original.extractfile(member) if member.isfile() else None)
         added = tarfile.TarInfo(f"{member.name.partition('/')[0]}/{_TEMPLATE_PATH}")
         added.size = len(text)
         copy.addfile(added, io.BytesIO(text))
