@@ -5,6 +5,7 @@ from .manifests import VALUES_FILES as VALUES_FILES
 from .manifests import manifest_fault as manifest_fault
 from .manifests import manifest_files as manifest_files
 from .manifests import read_manifests as read_manifests
+from .manifests import read_values as read_values
 from .names import DataKey as DataKey
 from .names import DnsLabel as DnsLabel
 from .names import DnsName as DnsName
