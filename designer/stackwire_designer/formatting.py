@@ -264,10 +264,10 @@ def _step_lines(step: Step, width: int) -> Iterator[str]:
         glyph = "!"
         colour = "yellow"
     first, _, rest = escape_controls(step.reason).partition("\n")
-    reason = first.removeprefix(f"{step_label(step)}; ")
+    reason = "" if first == "new" else first.removeprefix(f"{step_label(step)}; ")
     name = style(step.instance.ljust(width), bold=True)
-    label = style(step_label(step).ljust(9), fg=colour)
-    yield f"{style(glyph, fg=colour)} {name}  {label}  {reason}"
+    label = style(step_label(step).ljust(9 if reason else 0), fg=colour)
+    yield f"{style(glyph, fg=colour)} {name}  {label}  {reason}".rstrip()
     if rest:
         yield indent(rest, "    ")
 
@@ -283,4 +283,6 @@ def _change_lines(change: ObjectChange, verbose: bool) -> Iterator[str]:
     )
     is_new = change.action == "create"
     for sign, text in yaml_diff(significant_fields(change) if verbose or not is_new else ()):
-        yield style(f"      {sign} {escape_controls(text)}", fg=_SIGN_COLOURS.get(sign), dim=is_new)
+        shown = "+" if is_new else sign
+        line = f"      {shown} {escape_controls(text)}"
+        yield style(line, fg=_SIGN_COLOURS.get(shown), dim=is_new)

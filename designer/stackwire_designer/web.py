@@ -9,6 +9,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from textual_serve.server import Server
 
+from stackwire import Invalid
+
 _LOOPBACK = "127.0.0.1"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'",
@@ -22,7 +24,13 @@ new MutationObserver(() => document.querySelector("textarea")?.focus())
 
 def serve(command: Sequence[str], port: int, on_ready: Callable[[str], None]) -> None:
     """Run `command` for each browser tab, until Ctrl-C. `on_ready` gets the URL."""
-    with socket.create_server((_LOOPBACK, port)) as listener:
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        raise Invalid(
+            f"the port {port} is in use or not allowed", "Choose another --port."
+        ) from error
+    with listener:
         server = _TokenServer(f"exec {shlex.join(command)}", listener.getsockname()[1])
         url = f"{server.public_url}/{server.token}/"
         web.run_app(

@@ -13,6 +13,7 @@ import socket
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -150,6 +151,11 @@ def choose_cgroups(name: str, membership: str, root: Path = _CGROUP_ROOT) -> lis
             and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED_CONTROLLERS
         ):
             return [parent / name]
+    # systemd enables a controller only once a unit needs it. The root cgroup can always delegate.
+    with suppress(OSError):
+        if set((root / "cgroup.controllers").read_text().split()) >= _NEEDED_CONTROLLERS:
+            _enable_controllers(root, _NEEDED_CONTROLLERS)
+            return [root / name]
     raise StackwireError(
         "the sandbox's node needs the cpu, memory and pids cgroup controllers, but no parent "
         "cgroup delegates them",
@@ -163,8 +169,7 @@ def delegate_controllers(group: Path = _CGROUP_ROOT) -> None:
         leaf = group / "supervisor"
         leaf.mkdir()
         (leaf / "cgroup.procs").write_text(str(os.getpid()))
-        controllers = (group / "cgroup.controllers").read_text().split()
-        (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
+        _enable_controllers(group, (group / "cgroup.controllers").read_text().split())
 
 
 def remove_cgroups(groups: list[Path]) -> None:
@@ -185,6 +190,10 @@ def remove_cgroups(groups: list[Path]) -> None:
 def filters_bridged_traffic() -> bool:
     setting = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
     return setting.exists() and setting.read_text().strip() == "1"
+
+
+def _enable_controllers(group: Path, controllers: Iterable[str]) -> None:
+    (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
 def _is_cgroup_v2(root: Path = _CGROUP_ROOT) -> bool:

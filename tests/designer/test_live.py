@@ -213,6 +213,7 @@ async def test_after_a_failed_update_the_card_says_that_old_pods_serve(app):
     app.write(api=web(replicas=2, image="absent:1", settings={"timeout": 15})).run(status=1)
     assert "update failed; 2 old pods serving" in app("status", "--live", status=3).out
     async with designing(app) as user:
-        await user.waits_for("2 old")
+        await user.waits_for("failed 2 serving")
+        assert "pull" in user.screen
         await user.goes_to("api")
         await user.waits_for("update failed; 2 old pods serving")

@@ -47,9 +47,10 @@ spec:
     volumeMounts: [{name: data, mountPath: /data}]
 """
 _SERVE_A_PAGE = """set -ex
-stackwire sandbox up
+stackwire sandbox up 2>&1 | cat
 stackwire sandbox load "$1"
-stackwire sandbox exec -- kubectl wait pod/web --for=condition=Ready --timeout=300s
+stackwire sandbox exec -- sh -c \\
+  'kubectl wait pod/web --for=condition=Ready --timeout=150s || ! kubectl describe pod/web'
 page=$(stackwire sandbox exec -- curl -sS --retry 20 --retry-all-errors --noproxy '*' web:8080)
 stackwire sandbox down
 test ! -e "$STACKWIRE_SANDBOX"

@@ -84,7 +84,10 @@ def private_podman(folder, monkeypatch):
         "storage.conf": f'[storage]\ndriver = "overlay"\ngraphroot = "{folder}/root"\n'
         f'runroot = "{folder}/run"\n',
         ".config/containers/policy.json": '{"default": [{"type": "insecureAcceptAnything"}]}',
-        "bin/podman": f'#!/bin/sh\nHOME="{folder}" PATH="$PATH:{prefix}/bin" exec {program} "$@"\n',
+        "bin/podman": "#!/bin/sh\n"
+        # A build ignores `netns`, and would add a bridge to this machine's network.
+        '[ "$1" != build ] || { shift; set -- build --network=host "$@"; }\n'
+        f'HOME="{folder}" PATH="$PATH:{prefix}/bin" exec {program} "$@"\n',
         "bin/docker": "#!/bin/sh\nexit 1\n",
     }
     write_files(folder, files)

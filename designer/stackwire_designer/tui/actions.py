@@ -158,7 +158,10 @@ ACTIONS = (
     _edit_action("arrangement.group", "G", "Group the marked cards, or dissolve a group"),
     _edit_action("editor.extract", "C", "Move the selection into a reusable composite"),
     _edit_action(
-        "starters.add_units", "A", "Add units from a chart, CRDs or a provider", card=False
+        "starters.add_units",
+        "A",
+        "Save, and add units from a chart, CRDs or a provider",
+        card=False,
     ),
     _edit_action("arrangement.lay_out", "L", "Reset to the automatic layout", card=False),
     _edit_action("file.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),

@@ -1,14 +1,15 @@
 """Moves instances of a graph into a YAML composite, without changing what the graph deploys."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stackwire.contract.errors import Invalid
-from stackwire.document.editing import node_data, root_of, set_in_text
+from stackwire.contract.errors import GraphError, Invalid
+from stackwire.document.editing import node_data, root_of, set_in_text, source_lines
 from stackwire.document.files import write_atomically
+from stackwire.document.nodes import YamlMap
 from stackwire.document.writing import document_text
 from stackwire.graph.model import FORMAT
 from stackwire.graph.outline import FROM, Link, Outline, outline_of, wires_to_input
@@ -18,6 +19,7 @@ from stackwire.graph.rewrite import effective_config
 from stackwire.values.tree import map_leaves
 
 _EXPRESSION = re.compile(r"(?<!\$)\$\{\{\s*(?P<root>vars|from)\.(?P<name>[-\w]+)(?P<rest>.*?)\}\}")
+_COMMENT = re.compile(r"(?<!\S)#[^\r\n]*")
 _PREFIX_VAR = "id_prefix"
 
 
@@ -31,20 +33,28 @@ def extract_composite(text: str, path: Path, names: Collection[str], name: str) 
     file = path.with_name(f"{check_name(name)}.yaml")
     if not outline.has_expressions:
         raise Invalid("a graph of format 1 has no composites", "Run `stackwire upgrade` first.")
-    if file.exists() or file == path or name in outline.nodes.keys() - names:
-        raise Invalid(f"{name} is the name of a file or an instance", "Choose another name.")
+    if name in outline.nodes.keys() - names:
+        raise Invalid(f"{name} is the name of an instance", "Choose another name.")
     before = effective_config(text, path)
     extraction = _Extraction(outline, names, name)
     new_text = extraction.graph_text(text, file.name)
-    write_atomically(file, document_text(extraction.composite).encode())
-    with suppress(Invalid):
+    content = extraction.composite_text(text).encode()
+    is_new = not file.exists()  # After an undo, the same file exists already.
+    if not is_new and file.read_bytes() != content:
+        raise Invalid(f"{file.name} exists already", "Choose another name, or delete the file.")
+    write_atomically(file, content)
+    cause = "the deployment would change"
+    try:
         if effective_config(new_text, path) == before:
             return new_text
-    file.unlink()
+    except GraphError as error:
+        cause = error.problems[0].cause
+    if is_new:
+        file.unlink()
     raise Invalid(
-        "a composite of these instances would change what is deployed",
-        "Also select the instances that lie between them. An environment's wires, an export, or a "
-        "wire to a loop must be moved by hand.",
+        f"these instances cannot become a composite: {cause}",
+        "Also select the instances that lie between them. An environment's wires, or a wire to a "
+        "loop, must be moved by hand.",
     )
 
 
@@ -59,8 +69,8 @@ class _Extraction:
         self._outputs: dict[str, str] = {}
         self._children = {child: self._child(child) for child in self._names}
 
-    @property
-    def composite(self) -> dict[str, Any]:
+    def composite_text(self, graph_text: str) -> str:
+        """Return the composite's file. Each child's comments are collected above the child."""
         sections = {
             "format": FORMAT,
             "doc": f"Has {', '.join(self._names)}. Each use needs its own `{_PREFIX_VAR}`.",
@@ -69,7 +79,16 @@ class _Extraction:
             "instances": self._children,
             "outputs": self._outputs,
         }
-        return {key: section for key, section in sections.items() if section}
+        text = document_text({key: section for key, section in sections.items() if section})
+        lines = source_lines(text)
+        keys = root_of(text).values["instances"]
+        assert isinstance(keys, YamlMap)
+        for child in reversed(self._names):
+            rest = set_in_text(graph_text, ("instances", child), None)
+            lost = Counter(_COMMENT.findall(graph_text)) - Counter(_COMMENT.findall(rest))
+            comments = (f"  {comment}\n" for comment in lost if comment not in text)
+            lines.insert(keys.keys[child].line - 1, "".join(comments))
+        return "".join(lines)
 
     def graph_text(self, text: str, file_name: str) -> str:
         unit_type = f"{self._outline.name}.{self._name}"
@@ -83,6 +102,10 @@ class _Extraction:
                     path = "environments", key, "instances"
                     text = set_in_text(text, (*path, f"{self._name}/{target}"), overrides[target])
                     text = set_in_text(text, (*path, target), None)
+        for export, wire in node_data(root_of(text)).get("exports", {}).items():
+            source, _, output = str(wire).partition(".")
+            if source in self._names:
+                text = set_in_text(text, ("exports", export), self._output_for(source, output))
         for child in reversed(self._names):
             text = set_in_text(text, ("instances", child), None)
         body = {"unit": unit_type, "inputs": self._wires, "args": self._args}
@@ -132,7 +155,8 @@ class _Extraction:
 
     def _input_for(self, link: Link) -> str:
         wire = _written(link)
-        name = link.source if self._wires.get(link.source, wire) == wire else wire.replace(".", "-")
+        wanted = link.port if link.port in ("cluster", "namespace") else link.source
+        name = wanted if self._wires.get(wanted, wire) == wire else wire.replace(".", "-")
         entity = self._outline.entity_of(link)
         self._wires[name] = wire
         self._inputs[name] = entity.entity_type if entity else AFTER.entity.entity_type

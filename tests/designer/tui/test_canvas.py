@@ -181,6 +181,15 @@ async def test_the_shop_shows_its_workloads_on_the_smallest_screen(project):
 
 
 @synchronous
+async def test_cards_with_many_wires_fit_the_smallest_screen(project, public_data):
+    stackwire("import", public_data / "manifests/online-boutique", "--output", project.folder)
+    async with designing(project, (80, 24)) as user:
+        await user.goes_to("frontend")
+        await user.presses("f")
+        assert all(is_in_view(user, name) for name in user.app.canvas.scene.cards)
+
+
+@synchronous
 async def test_a_large_application_opens_on_its_workloads_and_fits_beside_a_pane(project):
     parts = {}
     for index in range(16):

@@ -184,21 +184,31 @@ async def test_an_edit_during_a_run_is_said_to_be_unsaved(project):
 @pytest.mark.cluster
 @synchronous
 async def test_a_missing_var_is_asked_for_and_a_failure_can_be_retried(project):
-    top = {"format": 2, "vars": {"greeting": None}}
-    project.write(top, a=note(text="${{ vars.greeting }}"), b=note("a", fault="fail"))
+    prod = {"vars": {"greeting": "prod"}}
+    top = {"format": 2, "vars": {"greeting": None, "n": None}, "environments": {"prod": prod}}
+    a = note(text="${{ vars.greeting }}", seconds="${{ vars.n }}")
+    project.write(top, a=a, b=note("a", fault="fail"))
     async with designing(project) as user:
         await user.presses("p")
         await user.answers("the var greeting", "hi")
+        await user.answers("the var n", "x")
+        await user.waits_for("seconds")
+        await user.presses("backspace", "0", "enter")
         await user.waits_for("Apply in default?")
         await user.presses("a")
         await user.waits_for("─ Result ─")
         assert all(answer in user.screen for answer in ("Logs", "Retry"))
+        assert "Roll back" not in user.screen
         await user.clicks("Retry")
         await user.waits_for("Apply in default?")
         await user.presses("a")
         await user.clicks(" Logs")
         await user.waits_for("Last run of b")
-    assert project.outputs("--var", "greeting=hi")["a"]["note"]["text"] == "hi"
+        in_prod, _ = user.app.workspace.document.check(
+            "prod", user.text.replace("${{ vars.n }}", "0")
+        )
+        assert in_prod.instances["a"].args.text == "prod"
+    assert project.outputs()["a"]["note"]["text"] == "hi"
 
 
 @pytest.mark.cluster

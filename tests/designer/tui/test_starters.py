@@ -71,6 +71,11 @@ async def test_a_chart_becomes_a_unit_without_leaving_the_designer(project):
     project.put("greeter/values.yaml", "greeting: hello\n")
     async with designing(project) as user:
         await user.presses("5")
+        await user.answers("oci://", "./absent")
+        await user.waits_for("absent")
+        await user.waits_for("This graph is empty.")
+        assert not (project.folder / "graph.yaml").exists()
+        await user.presses("5")
         await user.answers("oci://", str(project.folder / "greeter"))
         await user.answers("Add a new unit", "")
         await user.answers("Instance name", "")

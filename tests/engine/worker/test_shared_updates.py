@@ -90,14 +90,18 @@ def run_both(twins, version, *flags, status=0, **more):
     for project, parallel in twins:
         extra = {name: make(project) for name, make in more.items()}
         results.append(graph(project, version, **extra).run(parallel, *flags, status=status))
-    (shared, _), (alone, _) = twins
     assert results[0].results == results[1].results
     assert results[0].changed == results[1].changed
+    assert_alike(twins)
+    return results
+
+
+def assert_alike(twins):
+    (shared, _), (alone, _) = twins
     assert stacks(shared).keys() == stacks(alone).keys()
     for name, resources in stacks(shared).items():
         assert list(map(json.loads, resources)) == list(map(json.loads, stacks(alone)[name])), name
     assert live(shared) == live(alone)
-    return results
 
 
 def updates_with_history(project):
@@ -140,6 +144,21 @@ def test_creating_failing_updating_and_destroying(twins, monkeypatch):
         assert project.run().changed == {}
         project.destroy(parallel)
         assert (project.names(), stacks(project)) == ([], {})
+
+
+@pytest.mark.heavy("recovery")
+def test_an_interrupted_member(twins, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter22-token")
+    for project, parallel in twins:
+        project.put("hold-z", "")
+        run = graph(project, "one", z=note()).start("run-graph", parallel)
+        eventually(lambda project=project: project.has_started("z"))
+        run.send_signal(signal.SIGINT)
+        assert run.wait() == 130
+        (project.folder / "hold-z").unlink()
+    for project, parallel in twins:
+        assert "z" in project.run(parallel).changed
+    assert_alike(twins)
 
 
 def test_a_waiting_member_does_not_hold_up_the_others_and_runs_once(app):

@@ -12,7 +12,8 @@ vars: {tag: stable}
 defaults: {inputs: {cluster: cluster}}
 instances:
   cluster: {unit: k8s.existing-cluster}
-  db: {unit: postgres.server}
+  # Has the orders.
+  db: {unit: postgres.server}  # Keep it small.
   orders: {unit: postgres.database, inputs: {server: db}}
   api:
     unit: k8s.workload
@@ -22,6 +23,7 @@ instances:
     unit: k8s.workload
     inputs: {services: [api.service]}
     args: {image: busybox, env: {API: {service: api}, DB: "${{ from.orders.connection.host }}"}}
+exports: {api: api.service}
 environments:
   prod:
     vars: {tag: "2"}
@@ -42,6 +44,8 @@ def test_the_instances_keep_their_ids_in_every_environment(project, names):
         "graph.yaml", extract_composite(GRAPH, project.folder / "graph.yaml", names, "part")
     )
     assert [deployed(project, environment) for environment in ("default", "prod")] == before
+    both = b"".join(project.files().values()).decode()
+    assert [both.count(words) for words in ("# Has the orders.", "# Keep it small.")] == [1, 1]
     assert {f"part/{name}" for name in names} <= load(project.folder).instances.keys()
 
 
@@ -58,3 +62,12 @@ def test_a_refused_extraction_leaves_no_file(project, names, name, words):
     with pytest.raises(Invalid, match=words):
         extract_composite(GRAPH, project.folder / "graph.yaml", names, name)
     assert [file.name for file in project.files()] == ["graph.yaml"]
+
+
+def test_after_an_undo_only_the_same_composite_may_use_the_file(project):
+    project.put("graph.yaml", GRAPH)
+    path = project.folder / "graph.yaml"
+    first = extract_composite(GRAPH, path, ["api"], "part")
+    assert extract_composite(GRAPH, path, ["api"], "part") == first
+    with pytest.raises(Invalid, match="exists already"):
+        extract_composite(GRAPH, path, ["db"], "part")

@@ -36,6 +36,7 @@ Size = tuple[int, int]
 
 _WIDTHS = ((2, 12), (2, 8), (2, 4), (1, 5), (1, 4))
 """Candidate (lane, gap) widths for `_Spacing`, from the widest to the tightest."""
+_PACKED_WIDTHS = ((0, 4), (0, 2), (0, 1))
 _ROW_GAPS = (2, 1, 0)
 _NEW_CARD_GAP = 8
 _CLEARANCE = 4, 0
@@ -206,7 +207,8 @@ class _Arranger:
         )
         if sum(shape.width * shape.height for shape in cards) > room[0] * room[1]:
             return None
-        for stacks_frames, (lane, gap) in product((False, True), _WIDTHS):
+        widths = _PACKED_WIDTHS if ignores_wires else _WIDTHS
+        for stacks_frames, (lane, gap) in product((False, True), widths):
             for row_gap in _ROW_GAPS:
                 spacing = _Spacing(lane, gap, row_gap, stacks_frames, ignores_wires)
                 rects = self.automatic(room, spacing)
@@ -357,10 +359,10 @@ class Scene:
             )
         else:
             layered = arranger.fitting(room)
-            may_pack = zoom is OVERVIEW and not layered
-            packed = arranger.fitting(room, ignores_wires=True) if may_pack else None
-            self.rects = layered or packed or arranger.automatic(room)
-            self.is_packed = bool(packed)
+            self.is_packed = zoom is OVERVIEW and not layered
+            self.rects = (
+                self._packed(room) if self.is_packed else layered or arranger.automatic(room)
+            )
 
         frames = (name for name, card in self.cards.items() if card.is_frame)
         self.frames = sorted(frames, key=lambda name: len(diagram.enclosing_frames(name)))
@@ -369,6 +371,16 @@ class Scene:
         for name in self.cards.keys() - self.frames:
             self.place(name, self.rects[name])
         self._inlets: dict[str, list[Inlet]] = {}
+
+    def _packed(self, room: Size) -> Rects:
+        """Give each card one row for all its ports, and fill the width of `room` with the cards."""
+        for name, card in self.cards.items():
+            if not card.is_frame:
+                self.shapes[name] = self.shapes[name]._replace(height=3)
+        tightest = _Spacing(*_PACKED_WIDTHS[-1], row_gap=0, ignores_wires=True)
+        arranger = self._arranger
+        room = room[0], room[1] - 1  # The last row says that wires are hidden.
+        return arranger.fitting(room, ignores_wires=True) or arranger.automatic(room, tightest)
 
     @property
     def positions(self) -> dict[str, Point]:
@@ -428,11 +440,13 @@ class Scene:
         return self._inlets[name]
 
     def inlet_row(self, name: str, index: int) -> int:
-        return self.rects[name].top + self.shapes[name].first_inlet + index
+        rect = self.rects[name]
+        return min(rect.top + self.shapes[name].first_inlet + index, rect.bottom - 1)
 
     def outlet_row(self, name: str, outlet: Outlet) -> int:
         index = self.cards[name].outlets.index(outlet)
-        return self.rects[name].top + self.shapes[name].first_outlet + index
+        rect = self.rects[name]
+        return min(rect.top + self.shapes[name].first_outlet + index, rect.bottom - 1)
 
     def start_of(self, line: Line) -> Point:
         """Return the cell where a wire starts, just right of the source card's output."""
@@ -548,7 +562,8 @@ def _packed(components: list[Rects], room: Size, spacing: _Spacing) -> Rects:
     area = sum((box.width + x_gap) * (box.height + spacing.row_gap) for box in bounds)
     of_the_same_shape = round(sqrt(area * max(room[0], 1) / max(room[1], 1)))
     roomy = min(room[0], round(1.3 * of_the_same_shape))
-    width = max(roomy, of_the_same_shape, *(box.width for box in bounds))
+    wanted = room[0] if spacing.ignores_wires else max(roomy, of_the_same_shape)
+    width = max([wanted, *(box.width for box in bounds)])
 
     skyline = [0] * (width + x_gap)
     starts = {0}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
+from textwrap import wrap
 
 from rich.cells import cell_len
 from rich.segment import Segment
@@ -285,7 +286,7 @@ class Painter:
         return _DASHED if badge.state in ("left", "disabled", "imported") else _PLAIN
 
     def _texts(self, card: Card, badge: Badge, colour: Style) -> list[tuple[str, Style]]:
-        """Return the text rows above a card's ports. A status reason replaces the last row."""
+        """Return the text rows above a card's ports. A failure's cause replaces the rows."""
         muted = self._dimmed_unless_related(card, self.palette.muted)
         room = self.scene.rects[card.name].width - 4
         text_style = self._dimmed_unless_related(card, self.palette.text)
@@ -298,7 +299,10 @@ class Painter:
             texts = []
         else:
             texts = details[:1] or [(card.short_kind, muted)]
-        if badge.reason:
+        if badge.state in ("failed", "unwell"):
+            rows = wrap(badge.cause, room, max_lines=len(texts) or 1, placeholder="…")
+            texts = [(row, colour) for row in rows]
+        elif badge.reason:
             texts[-1:] = [(badge.cause, colour)]
         elif badge.source_down:
             texts[-1:] = [(f"{SOURCE_DOWN} {badge.source_down} is down", self.palette.warning)]

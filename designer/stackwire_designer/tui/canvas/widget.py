@@ -30,7 +30,7 @@ from stackwire_designer.tui.model.edits import possible_links
 from stackwire_designer.tui.model.workspace import Change, Workspace
 
 _TOO_MANY_TO_FIT = 200
-_PACKED_HINT = "To fit everything, only the wires of the selected card are drawn."
+_PACKED_HINT = "Select a card to see its wires."
 _UNREADABLE_HINT = [
     "This file cannot be read as a graph.",
     "",
@@ -117,8 +117,10 @@ class CanvasView(Widget, can_focus=True):
         self._fit(OVERVIEW)
         if self.workspace.positions and not self._stays_fitted:
             self.notify("The saved positions do not fit. Press L for the automatic layout.")
+        elif not self._stays_fitted:
+            self.notify("The window is too small for all cards. Press b for a table.")
 
-    def _fit(self, otherwise: Zoom = COMPACT) -> None:
+    def _fit(self, otherwise: Zoom | None = None) -> None:
         """Choose the largest zoom level at which all cards fit, with the most wires routed."""
         candidates = []
         for zoom in ZOOMS[::-1] if len(self.workspace.cards) < _TOO_MANY_TO_FIT else ():
@@ -132,7 +134,8 @@ class CanvasView(Widget, can_focus=True):
         if candidates:
             _, self.scene, self.router = min(candidates, key=lambda candidate: candidate[0])
         else:
-            self._build_scene(otherwise)
+            is_large = len(self.workspace.cards) >= _TOO_MANY_TO_FIT
+            self._build_scene(otherwise or (COMPACT if is_large else OVERVIEW))
         self._stays_fitted = self._fits(self._room)
         bounds = self.scene.bounds()
         spare_x = self.size.width - bounds.width

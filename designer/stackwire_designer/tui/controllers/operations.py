@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -322,10 +323,9 @@ class DeployController:
     async def _ask_for_vars(self, names: list[str]) -> bool:
         """Ask for values, as `--var` gives them. Return False if the user cancels."""
         for name in names:
-            value = await self._host.ask(Prompt(f"A value for the var {name}"))
-            if value is None:
+            accept = partial(self._workspace.answer_var, name)
+            if await self._host.ask(Prompt(f"A value for the var {name}", "", accept)) is None:
                 return False
-            self._workspace.document.given_vars[name] = value
         return True
 
     async def _change(self, call: Callable[[Engine], Outcome]) -> None:
@@ -336,7 +336,8 @@ class DeployController:
         if outcome.ok:
             await self._show_success(outcome, report.plain.rpartition("\n\n")[2])
             return
-        answers = ["Logs", "Retry", *["Roll back"] * bool(outcome.revision), "Close"]
+        can_roll_back = bool(outcome.revision) and await in_thread(self._has_good_revision)
+        answers = ["Logs", "Retry", *["Roll back"] * can_roll_back, "Close"]
         failed = [name for name, step in outcome.instances.items() if step.result == "failed"]
         answers = answers if failed else ["Retry", "Close"]
         match await self._host.ask(Question("Result", report, answers, dangerous=True)):
@@ -349,6 +350,11 @@ class DeployController:
                 await self._change(call)
             case "Roll back":
                 await self.roll_back()
+
+    def _has_good_revision(self) -> bool:
+        with suppress(StackwireError):
+            return any(revision.result == "ok" for revision in self.engine().revisions())
+        return False
 
     async def _show_success(self, outcome: Outcome, summary: str) -> None:
         if outcome.back_to is not None:

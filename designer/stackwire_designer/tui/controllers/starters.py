@@ -1,5 +1,6 @@
 """The designer actions that fill an empty graph, and that run `add` and `import`."""
 
+import os
 import re
 import shlex
 import subprocess
@@ -81,9 +82,16 @@ class StarterController:
         if not (words := await self._host.ask(Prompt(_ADD_ARGUMENTS[kind], "", _words))):
             return
         known = set(workspace.outline.catalogue.types())
+        is_new = not (workspace.outline.nodes or workspace.document.path.exists())
         workspace.edit(edits.with_cluster(workspace.text, workspace.outline))
         workspace.save()
-        await self._run("add", kind, f"--graph={workspace.document.path}", *_words(words))
+        try:
+            await self._run("add", kind, f"--graph={workspace.document.path}", *_words(words))
+        except StackwireError:
+            if is_new:
+                workspace.document.path.unlink()
+                workspace.resolve_conflict(keep_own=False)
+            raise
         if new := set(workspace.outline.catalogue.types()) - known:
             await self._additions.add_of_types("Add a new unit", new.__contains__)
         else:
@@ -139,7 +147,7 @@ class StarterController:
 
 def _words(line: str) -> list[str]:
     try:
-        return shlex.split(line)
+        return list(map(os.path.expanduser, shlex.split(line)))
     except ValueError as error:
         raise Invalid(str(error)) from None
 

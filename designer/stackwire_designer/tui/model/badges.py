@@ -43,7 +43,9 @@ GLYPHS: dict[State, str] = {
     "imported": "↳",
 }
 SOURCE_DOWN = "↯"
-_SUBJECT = re.compile(r"^(?:the pod \S+ |[A-Z]\w+ \S+(?: is not ready)?: )+")
+_SUBJECT = re.compile(
+    r"^(?:the pod \S+ |[A-Z]\w+ \S+(?: is not ready)?: |[^:]*?[;:] a (?:new )?pod )+"
+)
 _RANKS = {state: rank for rank, state in enumerate(GLYPHS)}
 
 
@@ -171,7 +173,8 @@ class InstanceFacts:
             return badge
         health = NOT_YET_REPORTED if self.healths is None else self.healths.get(name)
         badge = replace(badge, health=health, source_down=self.sources_down.get(name, ""))
-        if health and health.is_serving and badge.state == "failed":
+        is_unexplained = name not in self.failures and health and health.cause
+        if health and badge.state == "failed" and (health.is_serving or is_unexplained):
             return replace(badge, reason=health.cause)
         if health and health.condition != "well" and _RANKS[health.condition] < _RANKS[badge.state]:
             return replace(badge, state=health.condition, reason=health.cause)

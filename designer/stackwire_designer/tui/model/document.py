@@ -94,7 +94,8 @@ class Document:
 
     def __init__(self, path: Path, given_vars: Mapping[str, str] | None = None) -> None:
         self.path = path.absolute()
-        self.given_vars = dict(given_vars or {})
+        self._given_vars = dict(given_vars or {})
+        self._answered_vars: dict[str, dict[str, str]] = {}
         self._undo: list[_UndoStep] = []
         self._redo: list[_UndoStep] = []
         self._gesture: object = None
@@ -133,7 +134,8 @@ class Document:
             if self._unreadable:
                 raise self._unreadable
             text = self.now.text if text is None else text
-            graph = load_text(text, self.path, environment, self.given_vars)
+            values = self._given_vars | self._answered_vars.get(environment, {})
+            graph = load_text(text, self.path, environment, values)
             return graph, review_of(graph).errors
         except TextError as error:
             return None, [
@@ -141,6 +143,14 @@ class Document:
             ]
         except GraphError as error:
             return None, error.problems
+
+    def answer_var(self, environment: str, name: str, value: str) -> None:
+        """Give a var a value in one environment. Raise if the value makes the graph invalid."""
+        earlier = self._answered_vars.get(environment, {})
+        self._answered_vars[environment] = earlier | {name: value}
+        if problems := self.check(environment)[1]:
+            self._answered_vars[environment] = earlier
+            raise Invalid(problems[0].cause, problems[0].remedy)
 
     def change(
         self,

@@ -255,6 +255,10 @@ class Workspace:
             self._edited()
         return is_merged
 
+    def answer_var(self, name: str, value: str) -> None:
+        self.document.answer_var(self.environment, name, value)
+        self._edited()
+
     def reload_units(self) -> None:
         """Load what a command has written: the graph file, and its generated units."""
         self.document.forget_outline()

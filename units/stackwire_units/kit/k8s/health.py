@@ -461,7 +461,7 @@ def _workload_health(kind: str, live: Live, pods: list[Live]) -> Health:
             cause = (
                 f"update failed; {ready} old pod{'s' * (ready > 1)} serving; a new pod {problem}"
             )
-            return Health("unwell", f"{ready} old", cause, is_serving=True)
+            return Health("unwell", f"{ready} serving", cause, is_serving=True)
         return Health("unwell", summary, problem)
     if ready < wanted:
         refusal = condition(live, "ReplicaFailure").get("message")
