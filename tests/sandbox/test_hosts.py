@@ -129,6 +129,7 @@ def test_root_and_a_user_run_pods_under_cgroup_v2(tmp_path):
             shutil.copytree(tools_folder() / folder, copy, symlinks=True)
     files = {
         "usr/bin/stackwire": '#!/bin/sh\nexec python3 /opt/stackwire/bin/stackwire "$@"\n',
+        "etc/hosts": "127.0.0.1 localhost\n",
         "opt/objects.yaml": _OBJECTS,
         "opt/serve.sh": _SERVE_A_PAGE,
         "opt/boot.sh": _BOOT_SCRIPT,
