@@ -266,7 +266,10 @@ def _run_crane(part: str, name: str, output: IO[bytes], timeout: int | None) -> 
             f"the registry {registry} is not listed in {_REGISTRIES_VARIABLE}"
         )
 
-    command = [str(CRANE.ensure(lambda _: None).path), part, "--", name]
+    try:
+        command = [str(CRANE.ensure(lambda _: None).path), part, "--", name]
+    except StackwireError as error:  # Without a network, a cached or substitute image still works.
+        raise _RegistryUnreachable(error.cause) from None
     try:
         done = subprocess.run(
             command, stdout=output, stderr=subprocess.PIPE, text=True, timeout=timeout

@@ -57,8 +57,10 @@ test ! -e "$STACKWIRE_SANDBOX"
 echo "$(id -un) got the page $page"
 """
 _BOOT_SCRIPT = """export PYTHONPATH=/opt/stackwire STACKWIRE_TOOLS=/opt/tools
+export STACKWIRE_REGISTRIES=127.0.0.1
 stat -f -c "cgroups: %T" /sys/fs/cgroup
 for user in root user; do
+  chown -R $user /opt/tools
   STACKWIRE_SANDBOX=/home/user/of-$user runuser -u $user -- sh /opt/serve.sh /opt/objects.yaml
 done
 """
