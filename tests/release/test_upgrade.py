@@ -75,7 +75,10 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
     assert run.changes("once") == {"NetworkPolicy once": "update"}, "the way to DNS is wider"
     assert run.changes("web") == {"NetworkPolicy web": "update", "Deployment web": "update"}
     assert app.cluster.kubectl("get", "deployment", "web", "-n", name, "-oyaml").count("Recreate")
-    assert (lasting(), app.uid("hpa", "scaler")) == (before, uid)
+    after = lasting()
+    assert {key: after.pop(key, None) for key in before} == before
+    assert list(after.values()) == [("NetworkPolicy", None)], "the chart's pods may use DNS"
+    assert app.uid("hpa", "scaler") == uid
     app("drift")
     app.destroy("--allow-data-loss=data", "--allow-data-loss=keys")
 

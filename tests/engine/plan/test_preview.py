@@ -41,7 +41,7 @@ def test_a_change_shows_its_reason_its_fields_and_what_follows_from_it(app):
     assert fields(steps["web"])["spec.replicas"] == ("0", "3")
     assert steps["svc"]["reason"] == "input workload changed"
     assert fields(steps["svc"])["spec.ports[http].port"] == ("8080", "9090")
-    assert "spec.replicas: 0 → 3" in app("preview").out
+    assert "-   replicas: 0\n      +   replicas: 3" in app("preview").out
     assert (app.get("deployment", "web")["spec"]["replicas"], app.files()) == (0, before)
 
 

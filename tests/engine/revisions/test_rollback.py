@@ -44,10 +44,14 @@ def test_a_rollback_brings_back_args_vars_wires_and_what_from_reads(project):
 
     assert project("history", "--diff=2").out.splitlines() == [
         "~ (vars)",
-        '    tag: "one" → "two"',
+        '  - tag: "one"',
+        '  + tag: "two"',
         "~ a",
-        '    args.text: "one" → "new two"',
-        "    args.late: true → false",
+        "    args:",
+        '  -   text: "one"',
+        '  +   text: "new two"',
+        "  -   late: true",
+        "  +   late: false",
         "- b/n",
         "+ c",
     ]

@@ -115,7 +115,7 @@ def test_without_a_terminal_it_refuses_and_at_one_it_asks(project):
     with AtTerminal("run-graph", project.folder) as declined:
         declined.answer("Apply this? [y/N]", "n\n")
         assert declined.finish() == 1
-        assert "+ a  to create  new" in declined.text
+        assert "+ a  to create" in declined.text
     assert project.journal() == []
     with AtTerminal("run-graph", project.folder) as accepted:
         accepted.answer("Apply this? [y/N]", "y\n")
@@ -135,7 +135,7 @@ def test_a_person_who_confirms_a_plan_accepts_the_data_loss_on_top_of_it(spare_a
     with AtTerminal("destroy", app.folder) as terminal:
         terminal.answer("Data will be lost. Destroy this? [y/N]", "y\n")
         assert terminal.finish() == 0
-        assert terminal.text.index("Data would be lost (1)") < terminal.text.index("to delete")
+        assert terminal.text.index("Data would be lost (1)") < terminal.text.index("- data")
     assert app.names("pvc") == []
 
 

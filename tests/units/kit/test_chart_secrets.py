@@ -230,7 +230,7 @@ def test_a_password_given_in_any_way_is_in_no_state_log_plan_or_revision(spare_a
     assert b64decode(app.get("secret", "login")["data"]["inline"]).decode() == password("values", 2)
     assert app.run(env=env).changed == {}
     assert {each["edits"] for each in app("status", "--json").steps.values()} == {""}
-    assert "args.values.size: 1 → 2" in say("history", "--diff", "2").out
+    assert "+     size: 2" in say("history", "--diff", "2").out
     app.kubectl("patch", "secret", "login", '--patch={"data": {"inline": "eA=="}}')
     say("drift", env=env, status=3)
     say("rollback", "--to=1", "--yes", env=env)

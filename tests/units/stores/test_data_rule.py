@@ -54,7 +54,7 @@ def test_ordinary_edits_drop_no_database(app):
     emptied = write([], orders=database()).run("--prune", status=1)
     assert emptied.losses == {"Database a": "--allow-data-loss tenants-a"}
     assert next(iter(emptied.json)) == "data_loss"
-    assert app("preview", "--prune").out.startswith("Data would be lost (1)")
+    assert app("preview", "--prune").out.splitlines()[2] == "Data would be lost (1):"
     assert set(app.destroy(status=1).losses) == {
         "Database a",
         "Database orders",

@@ -143,6 +143,10 @@ class Api:
         query = _DRY_RUN | {"fieldManager": manager, "force": "true"}
         return self._parsed(self._request("PATCH", path, query, ("apply-patch+yaml", fields)))
 
+    def try_edit(self, path: str, operations: list[Live]) -> Live | None:
+        """Return the object that `edit` would produce, using a server-side dry run."""
+        return self._parsed(self._request("PATCH", path, _DRY_RUN, ("json-patch+json", operations)))
+
     def try_replace(self, path: str, fields: Live) -> Live | None:
         """Return the object that a replacement (PUT) would produce, using a server-side dry run."""
         return self._parsed(self._request("PUT", path, _DRY_RUN, ("json", fields)))

@@ -291,11 +291,20 @@ class Objects:
     def _apply_with_nulls(self, manifest: Manifest, resource: pulumi.CustomResource) -> None:
         """Apply a custom resource again after the provider, which drops null fields."""
 
-        async def apply(declared: Manifest) -> None:
+        def apply(declared: Manifest) -> None:
             path = self.api.path(*identity(declared))
-            await asyncio.to_thread(self.api.apply, path, declared, FIELD_MANAGER)
+            # An apply is refused for a null in a typed field, whereas a patch drops such a null.
+            nulls = null_paths({"spec": declared["spec"]})
+            additions = [{"op": "add", "path": _pointer(null), "value": None} for null in nulls]
+            for null in set(nulls) - set(null_paths(self.api.try_edit(path, additions))):
+                parent: Any = declared
+                for step in null[:-1]:
+                    parent = parent[step]
+                del parent[null[-1]]
+            self.api.apply(path, declared, FIELD_MANAGER)
 
-        _: pulumi.Output[None] = resolved_manifest(manifest, resource.id).apply(apply)
+        applied = resolved_manifest(manifest, resource.id)
+        _: pulumi.Output[None] = applied.apply(lambda known: asyncio.to_thread(apply, known))
 
     def _previous_claim(self, claim: ObjectClaim) -> ObjectClaim:
         earlier = self.ctx.previous_claims.get(claim.key)
@@ -389,6 +398,10 @@ class Objects:
             raise StackwireError(
                 f"{claim.label} cannot be changed in place: {outcome.refusal}", remedy
             )
+
+
+def _pointer(path: tuple[str | int, ...]) -> str:
+    return "".join(f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in path)
 
 
 def resolved_manifest(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manifest]:
