@@ -21,8 +21,9 @@ def exposed_port(dockerfile: Path) -> int | None:
 
 
 def add_ignore_file(folder: Path) -> str:
-    """Write a `.dockerignore` if the folder has none. Return a message, or '' if there was one."""
+    """Write a `.dockerignore` if the folder has none. Return a message for the user, or ''."""
     if (file := folder / ".dockerignore").exists():
-        return ""
+        advice = f"Add `graph.*` to {file}, so that an edit of the graph causes no build."
+        return "" if b"graph" in file.read_bytes() else advice
     write_atomically(file, _DOCKERIGNORE)
     return f"Wrote {file}, which keeps git's files and the graph out of the image."

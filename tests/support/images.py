@@ -29,6 +29,8 @@ _FILES = {
 }
 IGNORE_CASES = {
     "*.md": {"a.md", "README.md"},
+    "**.py": {"b.py", "docs/deep/e.py"},
+    "docs\n!**/e.py": {"docs/c.md", "docs/deep/d.md"},
     "*/*.md": {"docs/c.md"},
     "**/*.md\n!README*": {"a.md", "docs/c.md", "docs/deep/d.md"},
     "!a.md\n?.md": {"a.md"},

@@ -9,8 +9,8 @@ from threading import Event, Lock, Thread
 import click
 import watchfiles
 
-from stackwire import Graph, Secret, StackwireError
-from stackwire.graph.model import catalogue_of
+from stackwire import Graph, StackwireError
+from stackwire.graph.model import catalogue_of, secret_files
 from stackwire.values.tree import leaves, to_tree
 from stackwire_designer.cli.command import (
     INTERRUPTED,
@@ -82,11 +82,9 @@ def _deploy(
 def _paths_of(graph: Graph) -> Iterator[Path]:
     """Yield the graph's folders, and the files and folders that its args name."""
     folder = graph.path.parent
-    yield from (folder, *catalogue_of(graph).folders)
+    yield from (folder, *catalogue_of(graph).folders, *secret_files(graph))
     for instance in graph.instances.values():
         for leaf in () if instance.unit.is_lookup else leaves(to_tree(instance.args)):
-            if isinstance(leaf, Secret) and leaf.source and leaf.source.kind == "file":
-                leaf = Path(leaf.source.name)
             if isinstance(leaf, Path):
                 yield folder / leaf.expanduser()
 

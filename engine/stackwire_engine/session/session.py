@@ -23,7 +23,7 @@ from stackwire.contract.provider_adapter import ADAPTER_MODULES, has_adapter
 from stackwire.contract.unit import function_of, providers_of
 from stackwire.contract.wire import map_wires
 from stackwire.graph.dag import Dag, in_order, relabelled
-from stackwire.graph.model import catalogue_of, graph_metadata_of, matching
+from stackwire.graph.model import catalogue_of, graph_metadata_of, matching, secret_files
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.events import (
     Action,
@@ -254,7 +254,8 @@ class Session(GraphState):
             return self.rollback.instances[instance.id].fingerprint or ""
         if instance.id not in self._fingerprints:
             function = function_of(instance.unit, "fingerprint")
-            digest = function(instance.args, self.graph.path.parent) if function else ""
+            folder = self.graph.path.parent
+            digest = function(instance.args, folder, secret_files(self.graph)) if function else ""
             self._fingerprints[instance.id] = str(digest)
         return self._fingerprints[instance.id]
 

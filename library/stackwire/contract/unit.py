@@ -168,9 +168,9 @@ class Unit:
     - `icon`: the glyph and colour of the card, like `("◆", "blue")`. By default, those of the role.
     - `health`: a function that takes a `Lookout`, named in the same way as `program`. Kubernetes
       objects are watched without such a function.
-    - `fingerprint`: a function that takes the args and the graph's folder, and returns a digest of
-      the files that the program builds from. The instance reruns when the digest changes. The
-      engine then neither reads nor archives the paths in the args.
+    - `fingerprint`: a function that takes the args, the graph's folder and the files of the graph's
+      secrets, and returns a digest of the files that the program builds from. The instance reruns
+      when the digest changes. The engine then neither reads nor archives the paths in the args.
     - `exec`: a function that takes an `ExecContext`, and implements `stackwire exec`.
     """
 

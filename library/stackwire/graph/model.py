@@ -12,9 +12,11 @@ from typing import Any, NamedTuple
 
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.errors import Invalid, Problem, suggest
+from stackwire.contract.secret import Secret
 from stackwire.contract.unit import Args, Unit
 from stackwire.contract.wire import VALUE_PORT, Wire, Wiring, wires_in
 from stackwire.graph.dag import Dag, dag_of
+from stackwire.values.tree import leaves, to_tree
 
 FORMAT = 2
 DEFAULT_ENVIRONMENT = "default"
@@ -229,3 +231,11 @@ def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
             raise Invalid(f"there is no instance {pattern!r}", suggest(pattern, names))
         found.update(matches)
     return [name for name in names if name in found]
+
+
+def secret_files(graph: Graph) -> set[Path]:
+    """Return the files that the graph's `{file: …}` secrets read."""
+    values = (leaf for node in graph.instances.values() for leaf in leaves(to_tree(node.args)))
+    sources = (value.source for value in values if isinstance(value, Secret))
+    names = (Path(source.name) for source in sources if source and source.kind == "file")
+    return {(graph.path.parent / name.expanduser()).resolve() for name in names}

@@ -51,26 +51,30 @@ def login(port, password="PASSWORD"):
 
 
 @pytest.mark.long
-def test_from_source_to_a_page_and_back(app, monkeypatch):
-    monkeypatch.setenv("TOKEN", TOKEN)
+def test_from_source_to_a_page_and_back(app):
+    app.put("app/token", TOKEN)
     code = instance(
         "image.build",
         context="app",
         build_args={"WORD": "a b;$c"},
-        secrets={"token": {"env": "TOKEN"}},
+        secrets={"token": {"file": "app/token"}},
         name=app.namespace,
     )
     steps = [
         "ARG WORD",
         'RUN --mount=type=secret,id=token cat /run/secrets/token && echo "$WORD" > /word',
+        "RUN --mount=type=bind,target=/src cat /src/token > /leak || true",
     ]
     write_site(app, "one", *steps)
+    (app.folder / "app/index.html").chmod(0o600)
     app.write(FORMAT_2, code=code, web=site(app))
     assert not has_built(app.preview("--sandbox"))
     first = app.run("--sandbox")
     assert has_built(first)
     serves(app, "one")
     assert app("terminal", "--sandbox", "web", "--", "cat", "/word").out == "a b;$c\n"
+    mode = "stat", "-c%a", "/site/index.html"
+    assert app("terminal", "--sandbox", "web", "--", *mode).out == "644\n"
     (app.folder / "app/index.html").touch()
     assert app.run("--sandbox").changed == {}
     one = image_of(app, "--sandbox")
@@ -89,7 +93,11 @@ def test_from_source_to_a_page_and_back(app, monkeypatch):
     assert (TOKEN in said, app.holding(TOKEN)) == (False, [])
     assert not any(TOKEN.encode() in layer for layer in blobs(app, one["digest"]))
 
+    leftovers = (app.cluster.folder / "images/builds").glob("buildah*")
+    assert not any(file.is_file() and TOKEN in file.read_text() for file in leftovers)
+
     shutil.rmtree(app.folder / "app")
+    app.put("app/token", TOKEN)
     assert not has_built(app("rollback", "--sandbox", "--yes", "--to=1"))
     assert image_of(app, "--sandbox") == one
     serves(app, "one")
@@ -167,8 +175,9 @@ def test_a_file_that_is_saved_during_the_build_is_not_stored_under_the_old_tag(a
     run = app.start("run-graph", "--sandbox")
     next(line for line in run.stderr if "RUN sleep" in line)
     app.put("app/index.html", "two")
-    assert run.wait() == 1
-    app.put("app/index.html", "one")
+    assert run.wait() == 0
+    content = list(blobs(app, image_of(app, "--sandbox")["digest"]))
+    assert (b"one" in content, b"two" in content) == (True, False)
     assert has_built(app.run("--sandbox"))
 
 
@@ -196,7 +205,6 @@ def test_buildah_reads_ignore_files_as_the_fingerprint_does(app):
 @pytest.mark.heavy("images")
 def test_podman_builds_for_the_sandbox_and_for_a_registry(app, tmp_path, monkeypatch):
     monkeypatch.setenv("PASSWORD", "hunter22")
-    monkeypatch.setenv("BUILDAH_ISOLATION", "chroot")
     monkeypatch.delenv("STACKWIRE_BUILDER")
     port = free_port()
     write_site(app, "podman", "RUN --mount=type=secret,id=key grep -q hunter22 /run/secrets/key")

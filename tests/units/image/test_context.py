@@ -5,11 +5,13 @@ import shutil
 
 import pytest
 
-from stackwire import Invalid
+from stackwire import Invalid, load
+from stackwire.graph.model import secret_files
 from stackwire.image import BuildUnit
 from stackwire_units.image import context
 from stackwire_units.image.builders import _Output
 from tests.support.images import IGNORE_CASES, write_ignore_case
+from tests.support.project import instance, placed
 
 
 def files_of(folder, **args):
@@ -18,7 +20,7 @@ def files_of(folder, **args):
 
 
 def fingerprint(folder):
-    return context.fingerprint(BuildUnit.Args(), folder)
+    return context.fingerprint(BuildUnit.Args(), folder, ())
 
 
 @pytest.mark.parametrize("patterns", IGNORE_CASES)
@@ -40,6 +42,18 @@ def test_state_and_secret_files_are_never_in_the_context(project):
         project.put(name, "")
     project.put(".dockerignore", "!**\n")
     assert files_of(project.folder, secrets={"key": {"file": "[k]ey*"}}) == {"app"}
+
+
+def test_the_file_of_another_secret_must_be_ignored(project):
+    for name in ("Dockerfile", "stripe.key"):
+        project.put(name, "x")
+    keys = placed("k8s.secret", data={"key": {"file": "stripe.key"}})
+    project.write(cluster=instance("k8s.existing-cluster"), code=instance("image.build"), keys=keys)
+    secrets = secret_files(load(project.folder))
+    with pytest.raises(Invalid, match=r"stripe\.key is in the build context"):
+        context.fingerprint(BuildUnit.Args(), project.folder, secrets)
+    project.put(".dockerignore", "**.key")
+    assert context.fingerprint(BuildUnit.Args(), project.folder, secrets)
 
 
 def test_only_content_counts_also_with_the_cache(project, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -52,7 +53,7 @@ def _outputs(
     pull_config: Secret | None,
 ) -> BuildUnit.Outputs:
     args: BuildUnit.Args = ctx.args
-    source = ctx.fingerprint or fingerprint(args, ctx.folder)
+    source = ctx.fingerprint or fingerprint(args, ctx.folder, ())
     target_platform = args.platform or default_platform
 
     def tag_for(*values: str) -> str:
@@ -106,21 +107,28 @@ def _build(
     platform: str | None,
     build_args: dict[str, str],
 ) -> str:
-    """Build and store the image. An image of other files than the tag stands for is not stored."""
+    """Build and store the image, from a copy of exactly the files that the tag stands for.
+
+    Given the user's folder, a builder would let a `RUN` step mount the ignored files too.
+    """
     context = BuildContext(ctx.args, ctx.folder)
-    changed = StackwireError(
-        f"the files in {context.folder} are no longer those that were planned", "Run again."
-    )
-    listing = context.listing()
-    if context.digest(listing) != source:
-        raise changed
     # The worker's own folder is private, and in memory where possible.
-    with TemporaryDirectory(dir=Path.cwd()) as folder:
+    with (
+        TemporaryDirectory(dir=Path.cwd()) as folder,
+        TemporaryDirectory(dir=store.work_folder) as copy,
+    ):
+        listing = context.listing()
+        context.copy(listing, Path(copy))
+        shutil.copyfile(context.dockerfile, Path(folder, "Dockerfile"))
+        after = context.listing()
+        if after != listing or context.digest(after) != source:
+            newest = max(after, key=lambda path: after[path][1], default="a file")
+            raise StackwireError(
+                f"{newest} in {context.folder} has changed since the plan was made",
+                "Run again. If a program keeps writing the file, list it in `.dockerignore`.",
+            )
         name = f"localhost/stackwire/{ctx.id}:{hashlib.sha256(ctx.owner.encode()).hexdigest()[:8]}"
-        build = Build(context, name, platform, build_args, ctx.flags.recreate, Path(folder))
+        build = Build(Path(copy), name, platform, build_args, ctx.flags.recreate, Path(folder))
         builder = builder_for(ctx, build, store)
         builder.build()
-        after = BuildContext(ctx.args, ctx.folder)
-        if after.listing() != listing or after.digest(listing) != source:
-            raise changed
         return builder.publish()

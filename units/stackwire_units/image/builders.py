@@ -9,20 +9,22 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
 from typing import Any
 
 from stackwire import Context, Invalid, StackwireError
-from stackwire_units.image.context import BuildContext
+from stackwire.image import BuildUnit
 from stackwire_units.image.stores import ImageStore
 
 _BUILDER_VARIABLE = "STACKWIRE_BUILDER"
 _LINES_QUOTED = 15
+_SHORTEST_MASKED_LINE = 4
 # BuildKit starts each line with its step's number. buildah announces a step, and then runs it.
 _BUILDKIT_LINE = re.compile(r"#(?P<step>\d+) (?P<text>.*)")
 _STEP_TITLE = re.compile(r"(\[\d+/\d+\] )?STEP \d+|\[[^]]*\d+/\d+\] ")
@@ -30,9 +32,9 @@ _STEP_TITLE = re.compile(r"(\[\d+/\d+\] )?STEP \d+|\[[^]]*\d+/\d+\] ")
 
 @dataclass(frozen=True)
 class Build:
-    """What to build. `folder` is private, in memory where possible, and deleted afterwards."""
+    """What to build. `folder` has the Dockerfile, is private, and is deleted afterwards."""
 
-    context: BuildContext
+    context: Path
     name: str
     platform: str | None
     """None for the machine's own. With a platform, buildah looks for newer base images."""
@@ -69,23 +71,25 @@ class Builder(ABC):
 
     def build(self) -> None:
         job = self.job
-        args = job.context.args
-        # A copy of the Dockerfile can have its own ignore file, which every builder then reads.
-        dockerfile = shutil.copyfile(job.context.dockerfile, job.folder / "Dockerfile")
+        args: BuildUnit.Args = self.ctx.args
+        dockerfile = job.folder / "Dockerfile"
+        # The context has no ignored files, so the builder must not apply `.dockerignore` again.
         ignore_file = job.folder / "Dockerfile.dockerignore"
-        ignore_file.write_text("\n".join(job.context.patterns))
-        variables = {name: f"STACKWIRE_SECRET_{index}" for index, name in enumerate(args.secrets)}
+        ignore_file.write_text("# Nothing is ignored.\n")
+        # buildah would leave a copy of a secret on disk if the secret came from a variable.
+        files = {name: job.folder / f"secret-{index}" for index, name in enumerate(args.secrets)}
+        for name, file in files.items():
+            file.write_text(args.secrets[name].reveal(), encoding="utf-8", newline="")
         flags = [
             *(f"--file={dockerfile}", f"--tag={job.name}"),
             *([f"--platform={job.platform}"] if job.platform else []),
             *([f"--target={args.target}"] if args.target else []),
             *(["--pull", "--no-cache"] if job.is_fresh else []),
             *(f"--build-arg={name}={value}" for name, value in job.build_args.items()),
-            *(f"--secret=id={name},env={variable}" for name, variable in variables.items()),
+            *(f"--secret=id={name},src={file}" for name, file in files.items()),
             *self._build_flags(ignore_file),
         ]
-        secrets = {variables[name]: secret.reveal() for name, secret in args.secrets.items()}
-        self._run("the build", ["build", *flags, job.context.folder], secrets)
+        self._run("the build", ["build", *flags, job.context])
 
     @abstractmethod
     def publish(self) -> str:
@@ -102,15 +106,16 @@ class Builder(ABC):
         self,
         activity: str,
         words: Sequence[str | Path],
-        env: Mapping[str, str] | None = None,
         cwd: str | None = None,
     ) -> None:
         prefix, variables = self._launcher()
-        output = _Output()
+        secrets = (secret.reveal() for secret in self.ctx.args.secrets.values())
+        lines = {line.strip() for secret in secrets for line in secret.splitlines()}
+        output = _Output({line for line in lines if len(line) >= _SHORTEST_MASKED_LINE})
         with subprocess.Popen(
             [*prefix, *words],
             cwd=cwd,
-            env={**os.environ, **variables, **(env or {})},
+            env=os.environ | variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -198,6 +203,8 @@ class _Buildah(Builder):
 class _Output:
     """A builder's output, which goes to the instance's log, with the last lines of each step."""
 
+    secret_lines: Collection[str] = ()
+    """The lines of the build secrets. The engine's masking does not see a secret that is split."""
     title: str = ""
     _step: str = ""
     _failed_step: str = ""
@@ -207,7 +214,10 @@ class _Output:
     )
 
     def read(self, process: "subprocess.Popen[str]") -> None:
-        for line in process.stdout or ():
+        for raw_line in process.stdout or ():
+            line = reduce(
+                lambda text, secret: text.replace(secret, "[secret]"), self.secret_lines, raw_line
+            )
             with suppress(OSError):
                 print(line, end="")
             self.add(line.rstrip())

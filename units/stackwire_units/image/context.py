@@ -8,9 +8,10 @@ import json
 import os
 import posixpath
 import re
+import shutil
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,9 +29,16 @@ _SETTLED_NANOSECONDS = 2 * 10**9
 _MIN_CACHED_FILES = 50
 
 
-def fingerprint(args: BuildUnit.Args, folder: Path) -> str:
+def fingerprint(args: BuildUnit.Args, folder: Path, secret_files: Iterable[Path]) -> str:
     context = BuildContext(args, folder)
-    return context.digest(context.listing())
+    listing = context.listing()
+    for file in secret_files:
+        if (name := os.path.relpath(file, context.folder)) in listing:
+            raise Invalid(
+                f"the secret file {name} is in the build context, so the image could contain it",
+                f"List {name} in {context.folder / '.dockerignore'}.",
+            )
+    return context.digest(listing)
 
 
 @dataclass(frozen=True)
@@ -113,6 +121,23 @@ class BuildContext:
                 write_atomically(self._cache_file, json.dumps(to_cache).encode(), mode=0o600)
         return hashlib.sha256(json.dumps([recipe, entries]).encode()).hexdigest()
 
+    def copy(self, listing: Listing, target: Path) -> None:
+        """Copy the listed files, with the permissions that a git checkout would have."""
+        try:
+            for path, (mode, _) in sorted(listing.items()):
+                copy = target / path
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                if stat.S_ISDIR(mode):
+                    copy.mkdir(exist_ok=True)
+                elif stat.S_ISLNK(mode) or stat.S_ISREG(mode):
+                    shutil.copy2(self.folder / path, copy, follow_symlinks=False)
+                if stat.S_ISREG(mode):
+                    copy.chmod(0o755 if mode & stat.S_IXUSR else 0o644)
+            for folder, _, _ in os.walk(target):
+                Path(folder).chmod(0o755)
+        except OSError as error:
+            raise _unreadable(error) from None
+
     @property
     def _cache_file(self) -> Path:
         name = hashlib.sha256(os.fsencode(self.dockerfile)).hexdigest()[:16]
@@ -170,6 +195,8 @@ def _regex_of(pattern: str) -> str:
             return text[0] + text[1:].replace("[", r"\[") if len(text) > 1 else "(unclosed"
         return {"*": "[^/]*", "?": "[^/]"}.get(text) or re.escape(text[-1])
 
+    if re.fullmatch(r"\*\*[^][*?\\/][^][*?\\]*", pattern):  # Docker matches `**.log` as a suffix.
+        return f".*{re.escape(pattern[2:])}"
     return _GLOB_TOKEN.sub(translated, pattern)
 
 
