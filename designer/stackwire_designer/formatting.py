@@ -284,5 +284,5 @@ def _change_lines(change: ObjectChange, verbose: bool) -> Iterator[str]:
     is_new = change.action == "create"
     for sign, text in yaml_diff(significant_fields(change) if verbose or not is_new else ()):
         shown = "+" if is_new else sign
-        line = f"      {shown} {escape_controls(text)}"
-        yield style(line, fg=_SIGN_COLOURS.get(shown), dim=is_new)
+        line = f"{shown} {escape_controls(text)}"
+        yield " " * 6 + style(line, fg=_SIGN_COLOURS.get(shown), dim=is_new)

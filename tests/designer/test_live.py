@@ -214,6 +214,6 @@ async def test_after_a_failed_update_the_card_says_that_old_pods_serve(app):
     assert "update failed; 2 old pods serving" in app("status", "--live", status=3).out
     async with designing(app) as user:
         await user.waits_for("failed 2 serving")
-        assert "pull" in user.screen
+        assert "cannot get the" in user.screen
         await user.goes_to("api")
         await user.waits_for("update failed; 2 old pods serving")

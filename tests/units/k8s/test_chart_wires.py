@@ -168,7 +168,10 @@ def test_crds_are_upgraded_unless_a_stored_version_would_go(spare_app):
     put_chart(app := spare_app)
     group = f"{app.namespace}.test"
     run("v1")
-    assert "upgrades CustomResourceDefinition" in str(run("v1", "v2")["warnings"])
+    app.put("blog/crds/thing.json", crd(group, "Thing", versions=("v1", "v2")))
+    assert "upgrades CustomResourceDefinition" in str(app.preview().steps["demo"]["warnings"])
+    assert served() == ["v1"]
+    run("v1", "v2")
     assert served() == ["v1", "v2"]
     assert "drops v1" in run("v2", status=1)["reason"]
     assert served() == ["v1", "v2"]
