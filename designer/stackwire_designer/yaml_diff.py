@@ -34,13 +34,12 @@ def shortened(text: str) -> str:
 
 def _keys(path: str) -> list[str]:
     """Split a path like `containers[web].image` into the lines that lead to it in YAML."""
-    return [
-        _item(label) if label else f"{json.loads(quoted) if quoted else key.strip()}:"
-        for quoted, label, key in _STEP.findall(path)
-    ]
+    return [_key_line(*step) for step in _STEP.findall(path)]
 
 
-def _item(label: str) -> str:
+def _key_line(quoted: str, label: str, key: str) -> str:
+    if not label:
+        return f"{json.loads(quoted) if quoted else key.strip()}:"
     return f"- # item {int(label) + 1}" if label.isdecimal() else f"- name: {label}"
 
 
