@@ -55,6 +55,15 @@ class User:
             await asyncio.sleep(0.03)
         raise AssertionError(f"{words!r} never {'went' if gone else 'came'}:\n{self.screen}")
 
+    async def reads_error(self):
+        """Wait for an error message, and return its text, which the screen may wrap."""
+        for _ in range(1200):
+            for message in self.app._notifications:
+                if message.severity == "error":
+                    return message.message
+            await asyncio.sleep(0.05)
+        raise AssertionError(f"no error came:\n{self.screen}")
+
     async def presses(self, *keys):
         await self.pilot.press(*keys)
         await self._keys_are_taken()

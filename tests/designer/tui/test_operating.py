@@ -27,7 +27,7 @@ def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(
         tmux.after("k8s.workload", "s")
         tmux.after("embedded cluster", "p")
         tmux.after("Apply in sandbox?", "s")
-        tmux.after("replicas: 2", "a")
+        tmux.after("+ spec:", "a")
         tmux.after("applying · 1 of 2 · 0:")
         tmux.after(f"http://{host}", "c")
         tmux.after("✓ 2/2", "Right", "Right", "t")

@@ -54,8 +54,7 @@ async def test_an_import_fills_an_empty_graph_and_a_failed_import_says_why(proje
     async with designing(project) as user:
         await user.presses("4")
         await user.answers("Compose project", "absent.yaml")
-        await user.waits_for("absent.yaml")
-        await user.waits_for("stackwire import", gone=True)
+        assert "absent.yaml" in await user.reads_error()
         await user.presses("4")
         await user.answers("Compose project", str(tmp_path / "compose.yaml"))
         await user.waits_for("Imported")
@@ -72,7 +71,7 @@ async def test_a_chart_becomes_a_unit_without_leaving_the_designer(project):
     async with designing(project) as user:
         await user.presses("5")
         await user.answers("oci://", "./absent")
-        await user.waits_for("absent")
+        assert "absent" in await user.reads_error()
         await user.waits_for("This graph is empty.")
         assert not (project.folder / "graph.yaml").exists()
         await user.presses("5")
