@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stackwire_designer.layout_file import Point
-from stackwire_designer.tui.canvas.widget import CanvasView
+from stackwire_designer.tui.canvas.view import CanvasView
 from stackwire_designer.tui.model.diagram import Outlet
 
 

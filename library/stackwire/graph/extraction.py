@@ -24,7 +24,7 @@ _PREFIX_VAR = "id_prefix"
 
 
 def extract_composite(text: str, path: Path, names: Collection[str], name: str) -> str:
-    """Write `NAME.yaml` beside the graph, and return the graph's text with an instance of it.
+    """Write the composite `NAME.yaml`, and return the graph's text that uses the composite.
 
     The children keep their ids, so no object is replaced. Raises, and leaves no file, if any
     environment would deploy something else.

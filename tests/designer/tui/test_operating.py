@@ -26,9 +26,13 @@ def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(
     with Tmux(app.folder) as tmux:
         tmux.after("k8s.workload", "s")
         tmux.after("embedded cluster", "p")
+        tmux.resize(120, 160)  # Room for every field of the plan.
         tmux.after("Apply in sandbox?", "s")
-        tmux.after("+ spec:", "a")
+        tmux.after("replicas: 2", "a")
+        tmux.resize(120, 40)
+        tmux.after("▶ running")
         tmux.after("applying · 1 of 2 · 0:")
+        tmux.after("2 created")
         tmux.after(f"http://{host}", "c")
         tmux.after("✓ 2/2", "Right", "Right", "t")
         eventually(lambda: cluster.page(host) == "hello")

@@ -66,7 +66,7 @@ class Badge:
 
     @property
     def cause(self) -> str:
-        """The reason without its opening words about a pod or an object, to fit on a card."""
+        """The reason without the name of the pod or object, so that the reason fits on a card."""
         return _SUBJECT.sub("", self.reason.partition("\n")[0]) or self.reason
 
     @property

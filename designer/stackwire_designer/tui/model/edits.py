@@ -161,7 +161,7 @@ def add_wire(text: str, outline: Outline, link: Link) -> str:
 
 
 def with_wire_names_following(text: str, outline: Outline, source: str, old: str) -> str:
-    """Return the graph's text with the wires that kept the old name of `source` named after it."""
+    """Rename each wire that still has the old name of `source`, and the args that use the wire."""
     for link in outline.links():
         if (link.source, link.label) == (source, old):
             body = outline_of(text).nodes[link.target].body

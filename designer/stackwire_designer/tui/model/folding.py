@@ -107,7 +107,7 @@ def _owners_of_servers(nodes: Mapping[str, OutlinedInstance], wires: list[Link])
 
 
 def _fold_into_neighbours(loose: set[str], cards: dict[str, str], links: Iterable[Link]) -> None:
-    """Move each instance that has one card as its user, or else as its source, into `cards`."""
+    """Fold each loose instance into the only card that uses it, or else into a source's card."""
     users = defaultdict(list)
     sources = defaultdict(list)
     for link in links:
