@@ -234,8 +234,12 @@ def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
 
 
 def secret_files(graph: Graph) -> set[Path]:
-    """Return the files that the graph's `{file: …}` secrets read."""
-    values = (leaf for node in graph.instances.values() for leaf in leaves(to_tree(node.args)))
-    sources = (value.source for value in values if isinstance(value, Secret))
-    names = (Path(source.name) for source in sources if source and source.kind == "file")
+    """Return the files of `{file: …}` secrets, and the files that lookups log in with."""
+    names: list[Path] = []
+    for instance in graph.instances.values():
+        for value in leaves(to_tree(instance.args)):
+            if isinstance(value, Secret) and value.source and value.source.kind == "file":
+                names.append(Path(value.source.name))
+            elif isinstance(value, Path) and instance.unit.is_lookup:
+                names.append(value)
     return {(graph.path.parent / name.expanduser()).resolve() for name in names}

@@ -56,6 +56,14 @@ def test_the_file_of_another_secret_must_be_ignored(project):
     assert context.fingerprint(BuildUnit.Args(), project.folder, secrets)
 
 
+def test_a_kubeconfig_in_the_context_must_be_ignored(project):
+    for name in ("Dockerfile", "admin.conf"):
+        project.put(name, "x")
+    project.write(cluster=instance("k8s.existing-cluster", kubeconfig="admin.conf"))
+    with pytest.raises(Invalid, match=r"admin\.conf is in the build context"):
+        context.fingerprint(BuildUnit.Args(), project.folder, secret_files(load(project.folder)))
+
+
 def test_only_content_counts_also_with_the_cache(project, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(context, "_SETTLED_NANOSECONDS", 0)
